@@ -159,6 +159,10 @@ class Requantize(Block):
         cost += Resources(ff=6) * (
             2 - is_constant(self.multiplier) - is_constant(self.product.addend)
         )
+        if self.negative_offset and self.x.low < 0:
+            # The multiplexer between the two offsets, in the bits that vary.
+            addend = self.product.addend
+            cost += Resources(lut=(addend.high - addend.low).bit_length())
         cost += Resources(lut=bool(self.zero_point) * 2, ff=wide * self._shifts)
         cost += Resources(lut=self.ties_to_even * (ceil_div(self.shift.low, 5) + extra.high))
         if extra.high:

@@ -9,7 +9,7 @@ import numpy as np
 from hwgen.dataflow.compiler.plan import PipelinePlan
 from hwgen.dataflow.hardware.constants import ConstantMemory, Loadable
 from hwgen.dataflow.hardware.dots import Dots
-from hwgen.dataflow.hardware.elementwise import Lookup, Search
+from hwgen.dataflow.hardware.lookups import Lookup, Search
 from hwgen.dataflow.hardware.output_fifo import OUTPUT_FIFO, UNITS
 from hwgen.dataflow.hardware.windows import WindowLayer
 from hwgen.design.model import input_arrays, input_codes

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from hwgen.dataflow.hardware.dots import DspDots, LutDots
+from hwgen.dataflow.hardware.dsp_dots import DspDots
 from hwgen.dataflow.hardware.fixed_dots import FixedDots
+from hwgen.dataflow.hardware.lut_dots import LutDots
 from hwgen.dataflow.hardware.xnor import FixedXnorDots, XnorDots
 from hwgen.numerics import IntFormat, pack_bits
 from hwgen.parts.fabrics import ECP5, SERIES7, ULTRASCALE_PLUS

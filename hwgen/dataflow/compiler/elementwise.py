@@ -16,10 +16,9 @@ from hwgen.dataflow.hardware.elementwise import (
     Clamp,
     ElementwiseUnit,
     Gain,
-    Lookup,
     Scale,
-    Search,
 )
+from hwgen.dataflow.hardware.lookups import Lookup, Search
 from hwgen.dataflow.stream_format import StreamFormat
 from hwgen.model import graph as g
 from hwgen.numerics import IntFormat, Span

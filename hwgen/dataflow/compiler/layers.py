@@ -22,13 +22,15 @@ from hwgen.dataflow.compiler.fusion import (
 )
 from hwgen.dataflow.hardware.beatwise import ConcatLayer, GlobalPoolLayer, ProductLayer, SumLayer
 from hwgen.dataflow.hardware.constants import ConstantMemory, Constants, bits_of
-from hwgen.dataflow.hardware.dots import Dots, DspDots, LutDots
+from hwgen.dataflow.hardware.dots import Dots
+from hwgen.dataflow.hardware.dsp_dots import DspDots
 from hwgen.dataflow.hardware.elementwise import ElementwiseUnit
 from hwgen.dataflow.hardware.fixed_dots import FixedDots
 from hwgen.dataflow.hardware.interpolation import InterpolationLayer
 from hwgen.dataflow.hardware.layer import Layer
 from hwgen.dataflow.hardware.line_buffer import LineBuffer
 from hwgen.dataflow.hardware.links import RegisterSlice
+from hwgen.dataflow.hardware.lut_dots import LutDots
 from hwgen.dataflow.hardware.pooling import Pool, Reduction
 from hwgen.dataflow.hardware.reversal import ReverseLayer
 from hwgen.dataflow.hardware.slicing import SliceLayer

@@ -23,6 +23,8 @@ from hwgen.util.errors import InputError
 
 #: The price of a block RAM in LUTs, when a small memory chooses between the two.
 LUTS_PER_BRAM = 400
+#: A ROM with fewer words has few distinct bit columns, and equal columns share their logic.
+_SHALLOW_ROM = 16
 #: An entry is the bits that one write sets: the widest shape of block RAM and UltraRAM.
 ENTRY_BITS = 72
 LOAD_BUS = StructLayout({"entry": ENTRY_BITS, "write": 1, "restart": 1})
@@ -84,8 +86,7 @@ def chain_loads(m: Module, bus: View, enable: Value, ports: Sequence[LoadPort]) 
 def _memory_cost(
     width: int, depth: int, storage: Storage, fabric: Fabric, writable: bool
 ) -> Resources:
-    if storage == "distributed" and not writable and depth < 16:
-        # A shallow ROM has few distinct bit columns, and equal columns share their logic.
+    if storage == "distributed" and not writable and depth < _SHALLOW_ROM:
         patterns = 1 << depth
         width = ceil(-expm1(-width / patterns) * (patterns - 2))
     registered = fabric.deep and storage != "distributed"
@@ -140,6 +141,11 @@ class ConstantMemory(Loadable):
     def registers_banks(self) -> bool:
         """At a fast clock, the output register comes before the multiplexer of the banks."""
         return self.fabric.deep and self.storage != "distributed"
+
+    @property
+    def shares_columns(self) -> bool:
+        """Whether many bit columns are equal, and so share an output register."""
+        return self.storage == "distributed" and not self.writable and self.depth < _SHALLOW_ROM
 
     @cached_property
     def _image(self) -> Image:
@@ -256,6 +262,11 @@ class Constants(Loadable):
     @property
     def depth(self) -> int:
         return max(len(values) for _, values in self.fields.values())
+
+    @property
+    def shares_columns(self) -> bool:
+        """Whether many bit columns are equal, and so share an output register."""
+        return not self.writable and self.depth < _SHALLOW_ROM
 
     @cached_property
     def _layout(self) -> tuple[np.ndarray, list[int]]:

@@ -1,5 +1,6 @@
 """The layer that slides a window: convolution, dense, pooling, padding and upsampling."""
 
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import cycle, islice
@@ -10,7 +11,8 @@ from amaranth.hdl import Cat, Module, Value
 
 from hwgen.blocks.registers import delay_cost, delayed
 from hwgen.dataflow.hardware.constants import ConstantMemory, Constants
-from hwgen.dataflow.hardware.dots import Dots, DspDots, KernelPorts
+from hwgen.dataflow.hardware.dots import Dots, KernelPorts
+from hwgen.dataflow.hardware.dsp_dots import DspDots
 from hwgen.dataflow.hardware.elementwise import ElementwiseUnit
 from hwgen.dataflow.hardware.layer import Layer
 from hwgen.dataflow.hardware.line_buffer import LineBuffer
@@ -140,4 +142,7 @@ class WindowLayer(Layer):
     def own_cost(self) -> Resources:
         flags = delay_cost(2 * self._accumulates, self._kernel_delay, self.buffer.fabric)
         rows = count_cost(self.weights.depth) if self.weights else Resources()
+        if self.weights and not self.weights.shares_columns:
+            columns = Counter(c for k in self.kernels if isinstance(k, DspDots) for c in k.columns)
+            rows += sum((c.joined_line_cost() * n for c, n in columns.items()), Resources())
         return flags + rows + Resources(ff=self._output_fifo.lead + 2, dsp=-self._pruned_dsps())

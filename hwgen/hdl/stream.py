@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar, overload
 
-from amaranth.hdl import Const, Module, ShapeLike, Signal, ValueLike
+from amaranth.hdl import Const, Module, ShapeLike, Signal, Value, ValueLike
 from amaranth.lib import stream as amaranth_stream
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
@@ -71,3 +71,9 @@ def connect(m: Module, source: Stream[Any], sink: Stream[Any]) -> None:
         m.d.comb += source.ready.eq(sink.ready)
     elif not isinstance(sink.ready, Const):
         raise TypeError("an always-ready stream cannot feed a sink that may stall")
+
+
+def connect_while(m: Module, source: Stream[Any], sink: Stream[Any], is_open: Value) -> None:
+    """As `connect`, but while `is_open` is low neither side sees a handshake."""
+    m.d.comb += sink.payload.eq(source.payload)
+    m.d.comb += [sink.valid.eq(source.valid & is_open), source.ready.eq(sink.ready & is_open)]

@@ -1,7 +1,6 @@
 """The block around a design that has packed streams, a soft reset or a bus clock."""
 
 from dataclasses import dataclass, field
-from itertools import pairwise
 from typing import Any
 
 from amaranth.hdl import Cat, Module, Signal, Value
@@ -15,7 +14,7 @@ from hwgen.blocks.registers import delayed
 from hwgen.hdl.block import Block, Instances, Submodules
 from hwgen.hdl.domains import Domain
 from hwgen.hdl.record import Record
-from hwgen.hdl.stream import StreamView, connect, stream
+from hwgen.hdl.stream import connect, connect_while, stream
 from hwgen.interface import CORE, StreamBus
 from hwgen.parts import Resources
 from hwgen.streams.control import AxiLiteCrossing, SoftReset
@@ -94,15 +93,6 @@ class Shell(Block):
         self, m: Module, bus: StreamBus, io: Ports, inner: Instances, errors: _ByClock
     ) -> None:
         port, core = getattr(io, bus.member), getattr(inner.one(CORE, Record), bus.member)
-        if self.plan.soft_reset:
-            # No handshake happens during a soft reset.
-            is_open = ~inner.one("soft_reset", SoftReset.Ports).is_resetting
-            valid, ready = (Signal(name=f"{bus.name}_{name}") for name in ("valid", "ready"))
-            if bus.is_input:
-                m.d.comb += [valid.eq(port.valid), port.ready.eq(ready & is_open)]
-            else:
-                m.d.comb += [port.valid.eq(valid & is_open), ready.eq(port.ready)]
-            port = StreamView(port.payload, valid, ready)
         links: list[Any] = [port if bus.is_input else core]
         for name, stage in self._stages(bus).items():
             block: Any = inner.one(name, Record)
@@ -117,8 +107,12 @@ class Shell(Block):
                 asking = self.plan.core.stream(str(stage.block.layout.answers))
                 connect(m, inner.one(f"{asking.name}_unpacker", SplitterPorts).ends, block.ends)
         links.append(core if bus.is_input else port)
-        for source, sink in list(pairwise(links))[::2]:
-            connect(m, source, sink)
+        for source, sink in zip(links[::2], links[1::2], strict=True):
+            if self.plan.soft_reset and (source is port or sink is port):
+                is_resetting = inner.one("soft_reset", SoftReset.Ports).is_resetting
+                connect_while(m, source, sink, ~is_resetting)
+            else:
+                connect(m, source, sink)
 
     def _is_answered(self, bus: StreamBus) -> bool:
         return any(layout.answers == bus.member for layout in self.plan.layouts)

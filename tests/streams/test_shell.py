@@ -17,6 +17,7 @@ from hwgen.tools.locate import VERILATOR, require
 from testing import serial_rig
 from testing.designs import cnn, latency, ports, snn, systolic
 from testing.vivado import run_vivado
+from tests.bundle.benches import REGISTER_TASKS, simulate
 
 long = pytest.mark.long
 EVERYTHING = {"stream_width": 32, "soft_reset": True, "bus_clock": 130}
@@ -50,6 +51,23 @@ def test_every_check_passes_with_all_three_options(tmp_path):
     assert not result.failed, result.faults
     added = {"soft reset in mid-job", "a gap in s_axis_x_tkeep", "a soft reset clears error"}
     assert added < result.faults.keys()
+
+
+def test_a_beat_that_waits_through_a_soft_reset_is_taken_once(tmp_path):
+    model = g.Graph(g.dense(g.frames((1,), "int8"), [[3]]))
+    folder = hwgen.generate(hwgen.Cnn(model=model, cycles=1, soft_reset=True, name="net"), tmp_path)
+    bench = f"""module bench; {REGISTER_TASKS}
+        reg offered = 0;
+        wire taken, answered;
+        net net(.aclk(clk), .aresetn(resetn), .s_axis_x_tdata(8'd5), .s_axis_x_tlast(1'b1),
+          .s_axis_x_tvalid(offered), .s_axis_x_tready(taken),
+          .m_axis_y_tvalid(answered), .m_axis_y_tready(1'b1), `CONTROL);
+        initial #20 write(0, 1, 15);
+        initial wait (awready) @(posedge clk) offered <= 1;
+        always @(posedge clk) if (offered && taken) offered <= 0;
+        always @(posedge clk) if (answered) $display("answer");
+        endmodule"""
+    assert simulate(folder, bench) == ["0", "answer"]
 
 
 @long

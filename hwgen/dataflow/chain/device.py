@@ -8,12 +8,12 @@ from amaranth.lib.data import View
 from amaranth.lib.wiring import In, Member, Out
 
 from hwgen.blocks.streams import Beat
-from hwgen.dataflow.chain.link_end import LinkEnd, Words, gated, join_words, words_port
+from hwgen.dataflow.chain.link_end import LinkEnd, Words, join_words, words_port
 from hwgen.dataflow.hardware.pipeline import Pipeline
 from hwgen.dataflow.stream_format import StreamFormat
 from hwgen.hdl.block import Block, Instances, Submodules
 from hwgen.hdl.record import ABSENT, Record
-from hwgen.hdl.stream import Stream, connect, with_payload
+from hwgen.hdl.stream import Stream, connect, connect_while, with_payload
 from hwgen.interface import CORE
 from hwgen.parts import Resources
 from hwgen.streams.plan import ShellPlan
@@ -108,7 +108,7 @@ class Device(Block):
             if self.upstream:
                 connect(m, ends[UPSTREAM].streams[k], _data(getattr(layers, port)))
             else:
-                gated(m, getattr(io, port), getattr(layers, port), io.link_up)
+                connect_while(m, getattr(io, port), getattr(layers, port), io.link_up)
         for k, port in enumerate(self.layers.out_formats):
             if self.downstream:
                 connect(m, _data(getattr(layers, port)), ends[DOWNSTREAM].streams[k])

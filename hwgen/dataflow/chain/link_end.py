@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass, field
 from math import ceil
-from typing import Any
 
-from amaranth.hdl import Cat, Module, Signal, Value
+from amaranth.hdl import Cat, Module, Signal
 from amaranth.lib.wiring import In, Member, Out
 
 from hwgen.blocks.crossing import AsyncFifo, Synchronizer
@@ -18,7 +17,7 @@ from hwgen.dataflow.chain.link import COMPENSATION_CYCLES, READY_SHARE, Link, Tr
 from hwgen.hdl.block import Block, Instances, Submodules
 from hwgen.hdl.domains import Domain
 from hwgen.hdl.record import Record
-from hwgen.hdl.stream import Stream, always_ready, connect, stream
+from hwgen.hdl.stream import Stream, always_ready, connect, connect_while, stream
 from hwgen.parts import Fabric, Resources
 
 #: It outlasts the link's longest pause, and costs no more LUT RAM than half as much.
@@ -143,18 +142,12 @@ class LinkEnd(Block):
         fifos = inner.each("crossing", AsyncFifo.Ports)
         for fifo, ours, links in zip(fifos, io.streams, channels.streams, strict=True):
             if self._sends:
-                gated(m, ours, fifo.i, io.connected)
+                connect_while(m, ours, fifo.i, io.connected)
                 connect(m, fifo.o, links)
             else:
                 connect(m, links, fifo.i)
-                gated(m, fifo.o, ours, io.connected)
+                connect_while(m, fifo.o, ours, io.connected)
             m.d.comb += (fifo.o_clear if self._sends else fifo.i_clear).eq(link_reset)
 
     def own_cost(self) -> Resources:
         return Resources(lut=2 + len(self.channels.buffers), ff=1)
-
-
-def gated(m: Module, source: Stream[Any], sink: Stream[Any], is_open: Value) -> None:
-    """As `connect`, but beats pass only while `is_open`."""
-    m.d.comb += sink.payload.eq(source.payload)
-    m.d.comb += [sink.valid.eq(source.valid & is_open), source.ready.eq(sink.ready & is_open)]

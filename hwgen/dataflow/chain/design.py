@@ -68,7 +68,12 @@ class ChainCnn(Cnn):
     def _devices(self) -> list[Device]:
         # Bitstreams of different designs must not connect, since their results would look right.
         folded = [astuple(folding) for folding in self.plan.foldings.values()]
-        text = repr([folded, self.link_streams(), self.devices]).encode()
+        # The link's options set the lanes in a word, and the modulus of the credits.
+        words = [
+            [(fifo.width, fifo.depth) for fifo in self.chain.credits(link)]
+            for link in range(len(self.chain.arrivals))
+        ]
+        text = repr([folded, self.link_streams(), words]).encode()
         identity = int.from_bytes(hashlib.sha256(storage.dumps(self.graph) + text).digest()[:8])
         return list(map(self._packed, self.chain.devices(identity).each))
 

@@ -126,6 +126,17 @@ def test_what_cannot_be_a_chain_is_refused(options, message):
         Cnn(model=residual(), **options).hardware  # noqa: B018
 
 
+@pytest.mark.parametrize("change", [{"link_delay": 400}, {"link_clock": 40}])
+def test_devices_that_were_generated_for_other_links_do_not_greet_each_other(change):
+    """Their credits count to another limit, or their words hold other lanes."""
+    design = Cnn(model=residual(shape=(8, 8, 4)), devices=2, cycles=256)
+    ours, theirs = (
+        x.device_designs()[0].block.downstream for x in (design, design.replace(**change))
+    )
+    assert ours.channels != theirs.channels
+    assert ours.identity != theirs.identity
+
+
 def test_one_device_is_no_chain():
     assert type(Cnn(model=residual(), devices="1")) is Cnn
     assert type(Cnn(model=residual(), devices=2).replace(devices=1)) is Cnn

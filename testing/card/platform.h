@@ -110,15 +110,17 @@ class Platform {
 
   void write(const Unit& unit, uint32_t offset, uint32_t word) {
     Channel aw = registers(unit, "aw"), w = registers(unit, "w"), b = registers(unit, "b");
-    aw.field("addr").set(offset), w.field("data").set(word), w.field("strb").set(15);
-    access({&aw, &w}, b, [] {});
+    const auto drive = [&] {
+      aw.field("addr").set(offset * aw.valid());
+      w.field("data").set(word * w.valid()), w.field("strb").set(15 * w.valid());
+    };
+    access({&aw, &w}, drive, b, [] {});
   }
 
   uint32_t read(const Unit& unit, uint32_t offset) {
     Channel ar = registers(unit, "ar"), r = registers(unit, "r");
-    ar.field("addr").set(offset);
     uint32_t word = 0;
-    access({&ar}, r, [&] { word = r.field("data").get(); });
+    access({&ar}, [&] { ar.field("addr").set(offset * ar.valid()); }, r, [&] { word = r.field("data").get(); });
     // A read over PCI Express takes about this long.
     run(100);
     return word;
@@ -189,13 +191,15 @@ class Platform {
     }
   }
 
-  template <class Take>
-  void access(std::vector<Channel*> requests, Channel& response, Take take) {
+  // `drive` sets the requests' fields, which hold only while they are valid.
+  template <class Drive, class Take>
+  void access(std::vector<Channel*> requests, Drive drive, Channel& response, Take take) {
     std::vector<bool> is_sent(requests.size());
     bool is_done = false;
     for (int waited = 0; !is_done; ++waited) {
       if (waited > 10000) throw Fault(std::string(response.field("valid").name) + " never comes");
       for (size_t i = 0; i < requests.size(); ++i) requests[i]->offer(!is_sent[i], stalls_);
+      drive();
       response.accept(true, stalls_);
       tick([&] {
         for (size_t i = 0; i < requests.size(); ++i) is_sent[i] = requests[i]->fires() || is_sent[i];

@@ -1,11 +1,13 @@
 """What can be checked without Vitis: the wrapper works, and the files agree with each other."""
 
+import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 
 import hwgen
+import testing.card
 from hwgen import InputError
 from hwgen.bundle.bundle import Bundle
 from hwgen.dataflow.compiler import plan
@@ -147,6 +149,30 @@ def test_only_a_read_of_control_clears_done(engine, tmp_path):
     done, idle_and_ready = 0b0010, 0b1100
     words = on_registers(engine, tmp_path, steps, IDLE_MEMORY)[3:]
     assert words == [0x5000, 7, 0, 0, done | idle_and_ready, idle_and_ready]
+
+
+def test_behind_a_crossing_the_address_and_the_data_of_a_write_may_come_apart(tmp_path):
+    design = hwgen.Gemm(rows=1, cols=2, double_pump=True, part="u50", name="engine")
+    folder = board(hwgen.generate(design, tmp_path), "u50").folder
+    shutil.copy(Path(testing.card.__file__).with_name("primitives.v"), folder)
+    bench = """module clocks; reg mmcm_1x = 0, mmcm_2x = 0; always #1 mmcm_1x = !mmcm_1x; endmodule
+        module bench;
+        reg clk = 0, resetn = 0, awvalid = 0, wvalid = 0;
+        wire awready, wready;
+        clocks card();
+        engine_kernel kernel(.ap_clk(clk), .ap_rst_n(resetn),
+          .s_axi_control_awaddr(awvalid ? 13'h1004 : 13'd0), .s_axi_control_awvalid(awvalid),
+          .s_axi_control_wdata(wvalid ? 7 : 0), .s_axi_control_wvalid(wvalid),
+          .s_axi_control_wstrb(4'hf), .s_axi_control_bready(1'b1), .s_axi_control_arvalid(1'b0),
+          .s_axi_control_awready(awready), .s_axi_control_wready(wready));
+        always #1 clk = !clk;
+        always @(posedge clk) {awvalid, wvalid} <= {awvalid && !awready, wvalid && !wready};
+        initial begin
+          #8 resetn = 1; #2000 awvalid = 1; #20 wvalid = 1;
+          #100 $display("%0d %0d", kernel.base[63:32], awvalid || wvalid); $finish(0);
+        end
+        endmodule"""
+    assert simulate(folder, bench) == ["7", "0"]
 
 
 def test_a_small_map_does_not_repeat_in_the_kernels_range(splitter, tmp_path):

@@ -122,7 +122,14 @@ def _unit_ff(library: Group, path: Path) -> float:
     return float(found[1]) * _FEMTOFARADS[found[2]]
 
 
+def _spelling(library: Group, unit: str) -> str:
+    """The unit without the ways in which files differ: `(1.0, "pF")` is `(1,pf)`."""
+    return re.sub(r'\.0*\b|[\s"]', "", library.get(unit).lower())
+
+
 class Library:
+    """The cells of all files, and those of them that synthesis may use. Refuses too few."""
+
     def __init__(self, files: Files, dont_use: Sequence[str] = ()) -> None:
         given = [files] if isinstance(files, str | Path) else files
         self.paths = list(dict.fromkeys(map(Path, given)))
@@ -135,6 +142,7 @@ class Library:
         self.usable = self._usable(self.dont_use)
 
         self.flip_flop = self._smallest_first("flip-flop", lambda cell: cell.is_flip_flop)[0]
+        # ABC needs these, and would fail without saying why.
         self._smallest_first("buffer", lambda cell: cell.has_one_input(r"[A-Za-z]\w*"))
         self._smallest_first("gate", lambda c: len(c.pins("input")) == 2 and not c.is_flip_flop)
         inverters = self._smallest_first("inverter", lambda c: c.has_one_input(r"!\w+|\w+'"))
@@ -197,12 +205,7 @@ class Library:
         parts, groups = self._parts(self.usable), list[Group]()
         for index, part in enumerate(parts):
             for unit in ("time_unit", "capacitive_load_unit"):
-                if (
-                    len(
-                        {re.sub(r'\.0*\b|[\s"]', "", p.get(unit).lower()) for p in (parts[0], part)}
-                    )
-                    > 1
-                ):
+                if _spelling(part, unit) != _spelling(parts[0], unit):
                     raise InputError(
                         f"{parts[0].name} and {part.name} differ in {unit}. Give standard cells "
                         "from one library."

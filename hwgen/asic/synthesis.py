@@ -148,7 +148,10 @@ class CellResult:
 def _check_output(output: Path, bundle: Bundle) -> None:
     if output.suffix != ".v" or output.is_dir():
         raise InputError(f"the netlist cannot go to {output}. Name a .v file.")
-    if output.resolve() in bundle.source_paths():
+    # The manifest has the files of a chain's other devices too.
+    if output.resolve() in {
+        (bundle.folder / name).resolve() for name in bundle.manifest["sources"]
+    }:
         raise InputError(f"{output} is the bundle's own Verilog. Name another file.")
 
 

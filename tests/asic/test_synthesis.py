@@ -14,6 +14,7 @@ from hwgen.asic.memories import find_memories, ideal_macros, module_texts
 from hwgen.tools import opensta
 from testing.cells import CLOCK_TO_Q_NS, FLOP_AREA, GATES, SETUP_NS, tiny_library
 from testing.designs.small import SMALL
+from testing.manual import ROOT
 
 
 @pytest.fixture(scope="module")
@@ -139,6 +140,12 @@ def test_bad_flags_are_refused(flags, message, bundle, tiny, cli):
     outcome = cli("synth", bundle, "--liberty", tiny, *(flag.format(bundle) for flag in flags))
     assert outcome.status == 2
     assert message in outcome.err
+
+
+def test_the_netlist_replaces_no_other_device_of_a_chain(tiny, tmp_path, cli):
+    chain = shutil.copytree(ROOT / "tests/fixtures/format2/devices/bundle", tmp_path / "chain")
+    outcome = cli("synth", chain, "--liberty", tiny, "--device", 1, "-o", chain / "tiny_device0.v")
+    assert (outcome.status, "the bundle's own Verilog" in outcome.err) == (2, True)
 
 
 def test_without_opensta_the_error_says_how_to_install_it(bundle, tiny, cli, monkeypatch):

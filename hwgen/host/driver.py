@@ -54,6 +54,10 @@ class Driver:
         if self.reset_address is None:
             raise RuntimeError("this design has no soft reset. Generate it with --soft-reset.")
         self.device.write(self.reset_address, 1)
+        self.restore()
+
+    def restore(self) -> None:
+        """Write again the settings that a reset clears. Call it after a reset by `aresetn`."""
 
     def _write(self, address: int, word: Any) -> None:
         self.device.write(int(address), int(word) & 0xFFFFFFFF)

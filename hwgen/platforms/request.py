@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from hwgen.bundle.bundle import Bundle
 from hwgen.parts import KINDS, Resources
@@ -15,6 +15,9 @@ from hwgen.platforms.known import Board
 from hwgen.tools.shell import typed
 from hwgen.util.errors import InputError
 from hwgen.util.reports import Report, Section
+
+#: What host code loads into the hardware.
+_MODEL_SUFFIXES = ".bin", ".npu"
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,15 @@ class Request:
                 f"{self.regenerate_command}"
             )
         return remarks
+
+    def with_host_files(self, *suffixes: str) -> Self:
+        """The folder gets the weights or image and these files too, to work on another machine."""
+        names = [x for x in self.bundle.files if x.endswith((*_MODEL_SUFFIXES, *suffixes))]
+        for path in (self.bundle.folder / name for name in names):
+            if not path.is_file():
+                raise InputError(f"{path} is missing. Generate the bundle again.")
+        copies = {name: (self.bundle.folder / name).read_bytes() for name in names}
+        return replace(self, hardware={**self.hardware, **copies})
 
     def files(self, texts: Mapping[str, str]) -> dict[str, bytes]:
         return {**self.hardware, **{name: text.encode() for name, text in texts.items()}}

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -17,6 +16,7 @@ from hwgen.platforms.link import driver
 from hwgen.platforms.link.line import DEFAULT_TIMEOUT, Line, Requests
 from hwgen.platforms.link.protocol import DEFAULT_BAUD, Channels, check_baud, fingerprint
 from hwgen.platforms.litex import client
+from hwgen.platforms.timing import Timing, timed
 from hwgen.util.errors import InputError, unknown
 from hwgen.verify.run import Computed, Inputs, RunResult, checked_run, named_arrays, software_engine
 from hwgen.verify.runner import DEFAULT_MEMORY_LATENCY
@@ -26,17 +26,6 @@ if TYPE_CHECKING:
 
 ENGINES = ("rtl", "golden", "board", "soc")
 MAX_TIMEOUT = 3600
-
-
-@dataclass(frozen=True)
-class Timing:
-    """The wall-clock timing of `infer`, including the host's work."""
-
-    #: Frames or samples a second; for an array, matrix products.
-    throughput: float
-    #: The time of one call.
-    median_seconds: float
-    p99_seconds: float
 
 
 class Runtime:
@@ -153,16 +142,10 @@ class Runtime:
         """Time `repeats` calls of `infer`, after one warm-up call."""
         if repeats < 1:
             raise InputError(f"repeats is {repeats}, but it must be at least 1.")
-        arrays, times = named_arrays(inputs), []
-        self.infer(arrays)
-        for _ in range(repeats):
-            began = time.perf_counter()
-            _, output = self._results(arrays).popitem()
-            times.append(time.perf_counter() - began)
+        arrays = named_arrays(inputs)
+        _, output = self._results(arrays).popitem()
         has_frames = "x" in arrays or isinstance(self._bundle.design, NamesOutputs)
-        items = len(output) if has_frames else 1
-        median, p99 = map(float, np.percentile(times, [50, 99]))
-        return Timing(items * repeats / sum(times), median, p99)
+        return timed(lambda: self._results(arrays), len(output) if has_frames else 1, repeats)
 
     def _on_board(self, inputs: Arrays) -> Computed:
         assert isinstance(self._line, Line)

@@ -18,7 +18,10 @@ _LINE, _PAGE = 64, 4096
 
 
 class PynqBuffer(np.ndarray):
-    """As in buffer.py. The array is the CPU's cache, and meets DRAM only in these two methods."""
+    """As in buffer.py. The array is the CPU's cache, and meets DRAM only in these two methods.
+
+    They take only a slice's own cache lines, as in 3.0.1. In 3.1 they take the whole buffer.
+    """
 
     def __array_finalize__(self, parent):
         self.board, self.pages, self.start = getattr(parent, "origin", [None] * 3)

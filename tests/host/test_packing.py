@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -205,6 +206,42 @@ def test_bad_inputs_and_packets_are_refused(tmp_path):
         job.unpack(short)
     with pytest.raises(CHostError, match="not those that the job gives"):
         c.unpack(short)
+
+
+def only_python(design, folder):
+    for name, content in design.attachments().items():
+        (folder / name).write_bytes(content)
+    (folder / f"{design.top}_host.py").write_text(design.host_code()[f"{design.top}_host.py"])
+    return python_host(folder, design.top).Accelerator
+
+
+def test_after_a_soft_reset_a_spiking_core_gets_its_registers_again(tmp_path):
+    kind = only_python(SMALL["snn"]().replace(soft_reset=True), tmp_path)
+    accelerator = kind(device := mock.Mock(**{"transfer.side_effect": TimeoutError}))
+    with pytest.raises(TimeoutError):
+        accelerator.infer(**accelerator.example(), refractory=3)
+    device.write.reset_mock()
+    accelerator.reset()
+    first, *others = (call.args for call in device.write.call_args_list)
+    assert first == (kind.reset_address, 1)
+    assert (kind.settings["refractory"].address, 3) in others
+
+
+def test_a_frame_on_an_npu_does_not_touch_the_buffer_of_its_image(tmp_path):
+    """PYNQ 3.1 flushes a buffer whole, however little of it has changed."""
+    model = g.Graph(g.dense(g.frames((2,), "int8"), [[1, 2]]))
+    kind = only_python(hwgen.Npu(model=model, rows=4, cols=4, scratchpad=4), tmp_path)
+    words = {"signature": kind.signature, "control": kind.fields["idle"]}
+    words = {kind.registers[name]: word for name, word in words.items()}
+    buffers = [mock.Mock(address=0) for _ in range(4)]
+    for buffer in buffers:
+        buffer.read.side_effect = lambda _, size: np.zeros(size, np.uint8)
+    device = mock.Mock(**{"allocate.side_effect": buffers})
+    device.read.side_effect = lambda address: words.get(address, kind.fields["ended"])
+    accelerator = kind(device)
+    (image,) = (buffer for buffer in buffers if buffer.write.called)
+    accelerator.infer(np.ones((3, 2)))
+    assert (image.write.call_count, image.read.call_count) == (1, 0)
 
 
 @pytest.mark.parametrize("family", SMALL)

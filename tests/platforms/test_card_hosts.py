@@ -46,6 +46,7 @@ A, B = np.ones((3, 2), np.int64), np.ones((2, 5), np.float32)
         ({"a": A[:0], "b": B}, [""], [], "in 0.npy is empty"),
         ({"a": A.astype(">i4"), "b": B}, [""], [], "has the type >i4"),
         ({"a": A, "b": B}, [], ["--output", "in 0.npy"], "would replace the input"),
+        ({"a": A, "b": B}, [], ["--output", "none/c.npy"], "in a folder that exists"),
         ({"a": A}, [""], ["--input", "b=../README.md"], "is not a whole .npy file"),
         ({"a": A}, [""], ["--input", "b=.."], ".. cannot be read"),
         ({"a": A, "b": B}, [""], ["--timeout", "soon"], "--timeout must be a number"),

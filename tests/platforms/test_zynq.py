@@ -99,6 +99,18 @@ def test_a_build_gives_a_bitstream_and_its_handoff(bundles, tmp_path, stand_in, 
     assert len(cli(*arguments, "--no-build", "--clock", 90).json["set_aside"]) == 4
 
 
+def test_the_script_keeps_an_earlier_bitstream_with_its_handoff_and_reports(bundles, tmp_path):
+    folder = board(bundles("array"), "kv260", output=tmp_path, build=False).folder
+    top = next(folder.glob("*_board.v")).stem
+    names = {f"{top}.bit", f"{top}.hwh", "timing.rpt"}
+    for name in names:
+        (folder / name).touch()
+    (folder / "package.tcl").write_text("error stopped")
+    with pytest.raises(TclError, match="stopped"):
+        run_vivado(folder, "build.tcl")
+    assert {path.name for path in (folder / "previous-1").iterdir()} == names
+
+
 def test_no_bitstream_misses_timing(bundles, tmp_path, stand_in):
     stand_in.write_text(stand_in.read_text().replace(f" {SLACKS['setup']} ", "-1.000 "))
     with pytest.raises(CheckError, match="short of 100"):

@@ -13,6 +13,7 @@ import pytest
 import hwgen
 from hwgen.design import results_of
 from hwgen.platforms.known import find_board
+from hwgen.platforms.zynq.driver.accelerator import Driver
 from hwgen.platforms.zynq.system import System
 from testing.designs.small import SMALL
 from testing.pynq import Board
@@ -48,6 +49,22 @@ def install(tmp_path, stand_in, monkeypatch):
         yield install
 
 
+@pytest.fixture
+def two_outputs(tmp_path, monkeypatch):
+    """The driver's class for a model with two outputs, in a folder with a whole and a bad input."""
+    monkeypatch.chdir(tmp_path)
+    np.savez("x.npz", x=np.array([7], "<i8"))
+    (tmp_path / "damaged.npz").write_bytes(
+        (tmp_path / "x.npz").read_bytes().replace(b"\n\7\0", b"\n\6\0")
+    )
+
+    class Accelerator(Driver):
+        host_code = mock.Mock(**{"Accelerator.model.outputs": ["file", "y"]})
+        layout = mock.Mock(has_model=True)
+
+    return Accelerator
+
+
 def accelerator_of(driver, **options):
     return runpy.run_path(driver)["Accelerator"](**options)
 
@@ -77,6 +94,32 @@ def test_the_driver_needs_only_numpy_and_explains_a_missing_bitstream(tmp_path):
     assert message.endswith("tile_board.bit is missing. Vivado writes it: see README.md.")
 
 
+@pytest.mark.parametrize(
+    ("source", "output", "message"),
+    [
+        ("x.npz", "x.npz", "would replace the input"),
+        ("x.npz", "y.npy", "2 outputs"),
+        ("x.npz", "y.txt", "must name a .npy or .npz"),
+        ("x.npz", "none/y.npz", "none is not a folder"),
+        ("damaged.npz", "y.npz", "no whole .npy or .npz"),
+    ],
+)
+def test_bad_files_are_refused_before_the_board_is_touched(
+    two_outputs, monkeypatch, source, output, message
+):
+    monkeypatch.setattr(sys, "argv", ["driver", "--input", source, "--output", output])
+    with pytest.raises(SystemExit, match=message):
+        two_outputs.main()
+
+
+def test_an_output_may_have_the_name_of_an_argument_of_savez(two_outputs, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["driver", "--input", "x.npz", "--output", "y.npz"])
+    monkeypatch.setattr(two_outputs, "__init__", lambda self: None)
+    monkeypatch.setattr(two_outputs, "infer", lambda _, x: {"file": x["x"], "y": -x["x"]})
+    two_outputs.main()
+    assert {name: y.tolist() for name, y in np.load("y.npz").items()} == {"file": [7], "y": [-7]}
+
+
 @pytest.mark.long
 @pytest.mark.parametrize("kind", STREAMED)
 def test_streams_give_the_golden_results(install, kind):
@@ -90,7 +133,18 @@ def test_streams_give_the_golden_results(install, kind):
 
 
 @pytest.mark.long
-def test_bad_input_a_fault_and_another_overlay(install, monkeypatch):
+def test_a_spiking_core_keeps_its_settings_through_a_reset(install):
+    design = SMALL["snn"]()
+    accelerator = accelerator_of(install(design, "pynq-z2")[0])
+    inputs = {"x": np.ones((1, 9, 5), int), "weight": np.ones((6, 5), int)}
+    inputs |= {"threshold": np.array(3), "refractory": np.array(2)}
+    check(accelerator.infer(inputs), design, inputs)
+    accelerator.reset()
+    check(accelerator.infer(inputs["x"]), design, inputs)
+
+
+@pytest.mark.long
+def test_bad_input_a_fault_and_another_overlay(install):
     design = SMALL["systolic"]()
     driver, _ = install(design, "pynq-z2")
     accelerator, inputs = accelerator_of(driver), design.cases(np.random.default_rng(0))["random"]
@@ -99,8 +153,10 @@ def test_bad_input_a_fault_and_another_overlay(install, monkeypatch):
 
     job = accelerator.host.pack(**inputs)
     job.send["s_axis_b"][0] = job.send["s_axis_b"][0][:4]
-    monkeypatch.setattr(accelerator.host, "pack", lambda *_, **__: job)
-    with pytest.raises(RuntimeError, match="raised `error`"):
+    with (
+        mock.patch.object(accelerator.host, "pack", return_value=job),
+        pytest.raises(RuntimeError, match="raised `error`"),
+    ):
         accelerator.infer(inputs)
     check(accelerator.infer(inputs), design, inputs)
 

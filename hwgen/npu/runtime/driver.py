@@ -33,6 +33,21 @@ class Code:
     fewest: int = 1
 
 
+class _Region:
+    """A buffer of the device, from its first aligned address on."""
+
+    def __init__(self, device: Any, size: int) -> None:
+        self._buffer, self._size = device.allocate(size + -size % ALIGNMENT + ALIGNMENT), size
+        self._start = -self._buffer.address % ALIGNMENT
+        self.address = self._buffer.address + self._start
+
+    def write(self, offset: int, octets: np.ndarray) -> None:
+        self._buffer.write(self._start + offset, octets)
+
+    def read(self) -> np.ndarray:
+        return self._buffer.read(self._start, self._size)
+
+
 class NpuDriver(Driver):
     """Takes frames in the model's own layout and scale."""
 
@@ -58,13 +73,12 @@ class NpuDriver(Driver):
             raise ValueError(f"{path} is not of this file's model. Copy both from one bundle.")
         if self.device.read(self.registers["signature"]) != self.signature:
             raise ValueError(f"{path} was made for other hardware. Load this bundle's bitstream.")
-        sizes = [size + -size % ALIGNMENT for size in (len(image), *self.sizes.values())]
-        self._buffer = self.device.allocate(sum(sizes) + ALIGNMENT)
-        self._image, *starts, _ = np.cumsum([-self._buffer.address % ALIGNMENT, *sizes]).tolist()
-        self._starts = dict(zip(self.sizes, starts, strict=True))
+        # A platform may flush whole buffers, so the image shares none with a frame's data.
+        sizes = {"image": len(image), **self.sizes}
+        self._regions = {name: _Region(self.device, size) for name, size in sizes.items()}
         self._first_state = image[self.state[0] : sum(self.state)].copy()
         self.reset()
-        self._buffer.write(self._image, image)
+        self._regions["image"].write(0, image)
 
     def reset(self) -> None:
         """Stop any run. The next frame is the first of a stream, and the next token of a text."""
@@ -72,14 +86,16 @@ class NpuDriver(Driver):
         self._poll(self.registers["control"], self.fields["idle"])
         self._write(self.registers["status"], self.fields["ended"])
         if len(self._first_state):
-            self._buffer.write(self._starts["work"], self._first_state)
+            self._regions["work"].write(0, self._first_state)
         for name, size in self.sizes.items():
-            self._set_region(name, self._starts[name], size)
-        self._set_region("constants", self._image + self.constants[0], self.constants[1])
+            self._set_region(name, self._regions[name].address, size)
+        self._set_in_image("constants", *self.constants)
         self.position = 0
 
-    def _set_region(self, name: str, offset: int, size: int) -> None:
-        address = self._buffer.address + offset
+    def _set_in_image(self, name: str, offset: int, size: int) -> None:
+        self._set_region(name, self._regions["image"].address + offset, size)
+
+    def _set_region(self, name: str, address: int, size: int) -> None:
         for part, word in ("low", address), ("high", address >> 32), ("size", size):
             self._write(self.registers[f"{name}_{part}"], word)
 
@@ -88,8 +104,8 @@ class NpuDriver(Driver):
             raise RuntimeError("the NPU is still at an earlier run. Reset it.")
         for name, port in program.inputs.items():
             planes = port.encoding.encode(inputs[name]).view(np.uint8).ravel()
-            self._buffer.write(self._starts["input"] + port.start, planes)
-        self._set_region("program", self._image + program.span[0], program.span[1])
+            self._regions["input"].write(port.start, planes)
+        self._set_in_image("program", *program.span)
         self._write(self.registers["status"], self.fields["ended"])
         self._write(self.registers["control"], self.fields["start"])
         status = self._poll(self.registers["status"], self.fields["ended"])
@@ -98,7 +114,7 @@ class NpuDriver(Driver):
             raise RuntimeError(f"the NPU stopped: {self.causes[cause]}.")
 
     def _results(self) -> dict[str, np.ndarray]:
-        region = self._buffer.read(self._starts["output"], self.sizes["output"])
+        region = self._regions["output"].read()
         return {
             name: port.encoding.decode(
                 region[port.start :][: port.encoding.planes * port.count].reshape(-1, port.count)

@@ -1,9 +1,9 @@
 """`hwgen board --soc litex`: writes and builds the SoC."""
 
+from hwgen.platforms.flow import write_and_build
 from hwgen.platforms.litex.boards import SOC_BOARDS, with_soc
 from hwgen.platforms.litex.top import SocTop
 from hwgen.platforms.request import BoardResult, Request
-from hwgen.platforms.serial_build import write_and_build
 from hwgen.util.errors import InputError, unknown
 
 SOCS = ("litex",)

@@ -53,8 +53,9 @@ class RemoteCpu:
         return self._checked(self._line.request(request, cycles / self.clock_hz))
 
     def store(self, address: int, octets: bytes) -> None:
-        step, is_long = MOST_BYTES - _WORD_BYTES, len(octets) > _QUIET_BYTES
-        with progress("Sending", len(octets)) if is_long else nullcontext(float) as show:
+        step = MOST_BYTES - _WORD_BYTES
+        bar = progress("Sending", len(octets))
+        with bar if len(octets) > _QUIET_BYTES else nullcontext(lambda done: None) as show:
             for start in range(0, len(octets), step):
                 self._command(Command.STORE, address + start, data=octets[start : start + step])
                 show(start)

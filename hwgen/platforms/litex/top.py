@@ -117,7 +117,8 @@ class SocTop(BoardTop):
         return SOC_BOARDS[self.board.name].cost + Resources(bram36=round(words / _BRAM36_WORDS))
 
     def files(self) -> dict[str, str]:
-        names = (*filter(self.generated.get, self.generated), *self.bundle.files)
+        # LiteX writes an empty image for each RAM.
+        names = [*(name for name, text in self.generated.items() if text), *self.bundle.files]
         images = [name for name in names if name.endswith(".mem")]
         scripts, commands = self.build_scripts(images, is_project=True)
         values = {"top": self, "design": self.bundle.top, "board": self.board}

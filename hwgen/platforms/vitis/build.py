@@ -1,13 +1,11 @@
 """`hwgen board` for a card: the kernels, the scripts that link them, and the host program."""
 
-from dataclasses import replace
-
 from hwgen.design import floorplan_of
 from hwgen.platforms.render import render
 from hwgen.platforms.request import BoardResult, Request
 from hwgen.platforms.vitis import control, monitor
 from hwgen.platforms.vitis.cards import Card
-from hwgen.platforms.vitis.host import bundle_host_files, host_files
+from hwgen.platforms.vitis.host import host_files
 from hwgen.platforms.vitis.system import System
 
 #: The most kernel ports on one DDR bank, and on all of an HBM (UG1700).
@@ -51,9 +49,8 @@ def _remarks(request: Request, system: System) -> list[str]:
 def for_card(request: Request, card: Card, mhz: float) -> BoardResult:
     system = System(request.bundle, card, mhz)
     remarks = _remarks(request, system) + request.check_fit(system.cost())
-    copies = {**request.hardware, **bundle_host_files(request.bundle)}
     texts = system.verilog() | _scripts(system) | host_files(system)
-    earlier = replace(request, hardware=copies).write(texts, {})
+    earlier = request.with_host_files(".h").write(texts, {})
     lines = [
         f"Wrote Vitis kernels at {mhz:g} MHz and their host program to {request.folder}. "
         "README.md there has the commands.",

@@ -2,25 +2,12 @@
 
 from importlib.resources import files
 
-from hwgen.bundle.bundle import Bundle
 from hwgen.platforms.render import render
 from hwgen.platforms.vitis import control, monitor
 from hwgen.platforms.vitis.system import System
-from hwgen.util.errors import InputError
 
 #: A hyphen keeps these names apart from those of a bundle's headers.
 _LIBRARY = "xrt-card.h", "xrt-mover.h", "npy-file.h", "host-program.h"
-#: The suffixes of what the bundle's C code consists of, and of what it loads.
-_BUNDLE_SUFFIXES = ".h", ".bin", ".npu"
-
-
-def bundle_host_files(bundle: Bundle) -> dict[str, bytes]:
-    """Copies, so that the card's folder can go to another machine."""
-    names = [name for name in bundle.files if name.endswith(_BUNDLE_SUFFIXES)]
-    for name in names:
-        if not (bundle.folder / name).is_file():
-            raise InputError(f"{bundle.folder / name} is missing. Generate the bundle again.")
-    return {name: (bundle.folder / name).read_bytes() for name in names}
 
 
 def host_files(system: System) -> dict[str, str]:

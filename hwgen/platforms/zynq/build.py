@@ -1,9 +1,7 @@
 """Writes the folder for a Zynq board, and builds it if Vivado is there."""
 
-from dataclasses import replace
-
+from hwgen.platforms.flow import write_and_build
 from hwgen.platforms.request import BoardResult, Request
-from hwgen.platforms.serial_build import write_and_build
 from hwgen.platforms.zynq.boards import ZynqBoard
 from hwgen.platforms.zynq.system import System, fastest_clock
 from hwgen.platforms.zynq.top import ZynqTop
@@ -34,6 +32,5 @@ def for_zynq(request: Request, board: ZynqBoard, clock: float | None, build: boo
     amounts = {"design, estimated": request.cost, "AMD's cores, roughly": system.allowance()}
     # A lower clock would not mend a path on the buses' own clock.
     may_slow = clock is None and not bus_mhz
-    top = ZynqTop(request.bundle, system)
-    request = replace(request, hardware={**request.hardware, **top.model_files()})
+    top, request = ZynqTop(request.bundle, system), request.with_host_files()
     return write_and_build(request, top, amounts, remarks, may_slow=may_slow, build=build)

@@ -1,6 +1,5 @@
 """The files of a Zynq board's folder."""
 
-import ast
 import hashlib
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -20,7 +19,6 @@ from hwgen.platforms.zynq.driver.accelerator import Driver
 from hwgen.platforms.zynq.driver.device import Device
 from hwgen.platforms.zynq.system import LENGTH_BITS, System
 from hwgen.tools.shell import typed
-from hwgen.util.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -73,20 +71,10 @@ class ZynqTop(Buildable):
         paths = [(CLOCK, self.system.bus_clock), (self.system.bus_clock, CLOCK)]
         return {f"{self.name}.xdc": max_delays(paths, max(self.mhz, bus_mhz))}
 
-    @cached_property
     def _host_code(self) -> dict[str, str]:
         """It is made anew, since older bundles have none."""
         name = f"{self.bundle.top}_host.py"
         return {name: self.bundle.design.host_code()[name]}
-
-    def model_files(self) -> dict[str, bytes]:
-        """The bundle's files that the host code loads into the hardware."""
-        (text,) = self._host_code.values()
-        names = ast.literal_eval(text.rpartition("\nFILES = ")[2])
-        try:
-            return {name: (self.bundle.folder / name).read_bytes() for name in names}
-        except OSError as error:
-            raise InputError(f"cannot read {error.filename}. Generate the bundle again.") from None
 
     def _driver(self) -> str:
         public = {name for name in (*dir(Driver), *dir(Device)) if not name.startswith("_")}
@@ -106,6 +94,6 @@ class ZynqTop(Buildable):
             "system.tcl": self._block_design,
             "build.tcl": self._render("build.tcl"),
             f"{self.driver}.py": self._driver(),
-            **self._host_code,
+            **self._host_code(),
             "README.md": self._render("README.md"),
         }

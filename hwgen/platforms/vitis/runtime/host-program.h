@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <map>
 #include <optional>
+#include <set>
 
 #include "npy-file.h"
 #include "xrt-card.h"
@@ -61,10 +62,16 @@ class Program {
     outputs_ = files_of("--output", outputs);
     if (outputs_.empty()) throw std::invalid_argument("give --output, for any of: " + listed(outputs));
     std::error_code ignored;
-    for (const auto& [name, path] : outputs_)
+    std::set<std::filesystem::path> taken;
+    for (const auto& [name, path] : outputs_) {
       for (const auto& input : inputs_)
         if (std::filesystem::equivalent(path, input.second, ignored))
           throw std::invalid_argument("--output would replace the input " + path + ". Name another file");
+      const auto whole = std::filesystem::weakly_canonical(std::filesystem::absolute(path, ignored), ignored);
+      if (!std::filesystem::is_directory(whole.parent_path(), ignored) || std::filesystem::is_directory(whole, ignored))
+        throw std::invalid_argument("--output " + path + " must name a file, in a folder that exists");
+      if (!taken.insert(whole).second) throw std::invalid_argument("two outputs would go to " + path + ". Give each a file");
+    }
   }
 
   bool has_input(const std::string& name) const { return inputs_.count(name); }

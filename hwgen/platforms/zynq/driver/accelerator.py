@@ -2,25 +2,15 @@
 
 import argparse
 import sys
-import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
-from zipfile import BadZipFile
+from typing import Any
+from zipfile import ZipFile
 
 import numpy as np
 
+from hwgen.platforms.timing import Timing, timed
 from hwgen.platforms.zynq.driver.device import Device, Layout
-
-
-class Timing(NamedTuple):
-    """The wall-clock timing of `infer`, including the processor's work."""
-
-    #: Frames or samples a second; for an array or an engine, matrix products.
-    throughput: float
-    #: The time of one call.
-    median_seconds: float
-    p99_seconds: float
 
 
 class Driver:
@@ -36,20 +26,18 @@ class Driver:
         path = Path(bitstream or self.bitstream).absolute()
         self._device = Device(path, self.layout, self.host_code.PORTS, timeout)
         #: PYNQ's `Overlay`, for interrupts and for any cores that you have added.
-        self.overlay, self._timeout = self._device.overlay, timeout
-        self._start()
-
-    def _start(self) -> None:
+        self.overlay = self._device.overlay
         self._device.reset()
         #: The host code's own driver, for calls such as `append` and `read_weights`.
         self.host = self.host_code.Accelerator(self._device)
-        self.host.timeout = self._timeout
+        self.host.timeout = timeout
 
     def reset(self) -> None:
         """Start afresh, as a stateful model must for each new stream of frames."""
         self._device.check_loaded()
         if self.layout.dmas:
-            self._start()
+            self._device.reset()
+            self.host.restore()
         elif self.layout.has_model:
             # A reset from outside could cut a burst short, which hangs the processor's port. An NPU
             # has a reset of its own, and an engine keeps no state.
@@ -72,16 +60,11 @@ class Driver:
         """Time `repeats` calls of `infer`, after one warm-up call. The default is one example."""
         if repeats < 1:
             raise ValueError(f"repeats is {repeats}, but it must be at least 1.")
-        arrays, times = _named(inputs) or self.host.example(), []
+        arrays = _named(inputs) or self.host.example()
         outputs = self.infer(arrays)
-        for _ in range(repeats):
-            began = time.perf_counter()
-            self.infer(arrays)
-            times.append(time.perf_counter() - began)
         first = next(iter(outputs.values())) if isinstance(outputs, Mapping) else outputs
         items = len(first) if self.layout.has_model or "x" in arrays else 1
-        median, p99 = map(float, np.percentile(times, [50, 99]))
-        return Timing(items * repeats / sum(times), median, p99)
+        return timed(lambda: self.infer(arrays), items, repeats)
 
     @classmethod
     def main(cls) -> None:
@@ -94,39 +77,60 @@ class Driver:
         given = parser.parse_args()
         if (given.benchmark is None and not given.output) or (given.output and not given.input):
             parser.error("give --input and --output, or --benchmark")
-        if given.output and not given.output.parent.is_dir():
-            parser.error(f"{given.output.parent} is not a folder")
         try:
+            names = list(cls.host_code.Accelerator.model.outputs) if cls.layout.has_model else []
+            if given.output:
+                _check_output(given.output, Path(given.input), len(names))
             inputs, driver = _named(given.input), cls()
             if given.output:
                 outputs = driver.infer(inputs)
-                names = driver.host.model.outputs if cls.layout.has_model else ["output"]
-                _save(given.output, outputs if len(names) > 1 else dict.fromkeys(names, outputs))
+                if len(names) < 2:
+                    outputs = dict.fromkeys(names or ["output"], outputs)
+                _save(given.output, outputs)
             if given.benchmark is not None:
-                rate, median, p99 = driver.benchmark(inputs, given.benchmark)
-                print(f"{rate:.4g} a second. A call: {1e3 * median:.3g} ms, p99 {1e3 * p99:.3g}.")
+                timing = driver.benchmark(inputs, given.benchmark)
+                print(
+                    f"{timing.throughput:.4g} a second. A call: {1e3 * timing.median_seconds:.3g} "
+                    f"ms, p99 {1e3 * timing.p99_seconds:.3g}."
+                )
         except (ImportError, OSError, ValueError, RuntimeError, MemoryError) as error:
             sys.exit(f"error: {error}")
 
 
 def _named(inputs: Any) -> dict[str, Any]:
     if isinstance(inputs, str | Path):
-        try:
-            inputs = np.load(inputs, allow_pickle=False)
-        except (ValueError, EOFError, BadZipFile):
-            raise ValueError(f"{inputs} is no .npy or .npz file of numbers.") from None
+        with Path(inputs).open("rb") as file:
+            try:
+                return _named(np.load(file, allow_pickle=False))
+            except MemoryError:
+                raise
+            except Exception:  # Damage brings out errors of zipfile, zlib and Python's parser.
+                raise ValueError(f"{inputs} is no whole .npy or .npz file of numbers.") from None
     if isinstance(inputs, Mapping):
         return dict(inputs)
     return {} if inputs is None else {"x": inputs}
 
 
+def _check_output(path: Path, source: Path, count: int) -> None:
+    if path.suffix.lower() not in (".npy", ".npz"):
+        raise ValueError(f"--output is {path}, but it must name a .npy or .npz file.")
+    if count > 1 and path.suffix.lower() != ".npz":
+        raise ValueError(f"the model has {count} outputs. Give --output a .npz file.")
+    if path.resolve() == source.resolve():
+        raise ValueError(f"--output would replace the input, {source}. Name another file.")
+    if not path.parent.is_dir():
+        raise ValueError(f"{path.parent} is not a folder. Make it, or give another --output.")
+
+
 def _save(path: Path, outputs: Mapping[str, np.ndarray]) -> None:
-    if path.suffix != ".npz" and len(outputs) > 1:
-        raise ValueError(f"the model has {len(outputs)} outputs. Give --output a .npz file.")
-    partial = path.with_name(f".{path.name}")
-    with partial.open("wb") as file:
-        if path.suffix == ".npz":
-            np.savez(file, **outputs)  # type: ignore[arg-type]
-        else:
+    partial = path.with_name(f".{path.name}.partial")
+    if path.suffix.lower() == ".npz":
+        # `np.savez` cannot take names such as `file`.
+        with ZipFile(partial, "w") as archive:
+            for name, array in outputs.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.lib.format.write_array(member, array)
+    else:
+        with partial.open("wb") as file:
             np.save(file, next(iter(outputs.values())))
     partial.replace(path)

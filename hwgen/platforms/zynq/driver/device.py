@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
+from weakref import WeakSet
 
 import numpy as np
 
@@ -36,7 +37,7 @@ class Device:
         self, bitstream: Path, layout: Layout, ports: Mapping[str, Any], timeout: float
     ) -> None:
         self._layout, self._timeout = layout, timeout
-        self._newest: set[Buffer] = set()
+        self._lent: WeakSet[Buffer] = WeakSet()
         self.overlay = _load(bitstream, layout.reference_mhz)
         self._kept.clear()
         cells = self.overlay.ip_dict
@@ -72,7 +73,8 @@ class Device:
         self.wait()
 
     def keep_memory(self) -> None:
-        self._kept.update(self._newest)
+        """After a failure, the host code's buffers must outlive it."""
+        self._kept.update(self._lent)
 
     def write(self, address: int, word: int) -> None:
         self._registers.write(int(address), int(word) & 0xFFFF_FFFF)
@@ -84,8 +86,7 @@ class Device:
         time.sleep(_PAUSE_SECONDS)
 
     def allocate(self, size: int) -> Buffer:
-        self._newest.clear()
-        self._newest.add(buffer := self._buffer(size))
+        self._lent.add(buffer := self._buffer(size))
         return buffer
 
     def _buffer(self, size: int) -> Buffer:
@@ -101,7 +102,10 @@ class Device:
         return received
 
     def _finish(self, work: dict[Channel, Iterator[None]], *, watches: bool = False) -> None:
-        """Serve all channels in turn, since a design may stall one stream until another moves."""
+        """Serve all channels in turn, since a design may stall one stream until another moves.
+
+        With `watches`, a fault of the design ends the wait.
+        """
         seen: list[int] = []
         moved_at = time.monotonic()
         while True:

@@ -4,7 +4,10 @@ import numpy as np
 
 
 class Buffer:
-    """The HP ports do not snoop the caches, so a write flushes and a read invalidates."""
+    """The HP ports do not snoop the caches, so a write flushes and a read invalidates.
+
+    PYNQ 3.1 does each to the whole buffer, so what seldom changes needs a buffer of its own.
+    """
 
     def __init__(self, size: int, memory_bytes: int) -> None:
         import pynq

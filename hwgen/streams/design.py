@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -14,7 +14,7 @@ from hwgen.host.driver import Stream
 from hwgen.interface import CORE, Arrays, DirectedTest, Interface, Job, SelfTest
 from hwgen.parts import Resources
 from hwgen.streams import jobs, reports
-from hwgen.streams.layout import StreamLayout
+from hwgen.streams.layout import StreamLayout, StreamWidth
 from hwgen.streams.plan import ShellPlan
 from hwgen.streams.shell import Shell
 from hwgen.util.errors import InputError
@@ -27,7 +27,7 @@ MAX_CLOCK_RATIO = 16
 class StreamDesign(Design):
     """A design with AXI4-Stream ports. Its `core_` methods describe it without any shell."""
 
-    stream_width: Literal[32, 64, 128, 256, 512, 1024] | None = Field(
+    stream_width: StreamWidth | None = Field(
         None, description="Pack each stream into this many bits, in whole bytes, for a DMA."
     )
     soft_reset: bool | None = Field(None, description="Add a register that resets the design.")

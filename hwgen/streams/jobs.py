@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from math import ceil
+from typing import TypeVar
 
 import numpy as np
 
@@ -27,6 +28,8 @@ from hwgen.streams.plan import ShellPlan
 from hwgen.util.errors import CheckError
 
 _MARKER = 0xFF
+
+Test = TypeVar("Test", DirectedTest, SelfTest)
 
 
 def _used_lanes(layout: StreamLayout, beats: int) -> np.ndarray:
@@ -136,21 +139,22 @@ def shell_job(plan: ShellPlan, job: Job) -> Job:
     )
 
 
-def shell_self_test(plan: ShellPlan, test: SelfTest) -> SelfTest:
+def _on_shell(plan: ShellPlan, test: Test) -> Test:
     script = [x if isinstance(x, ExpectedRead) else _step(plan, x) for x in test.script]
+    return replace(test, script=script, timeout=_timeout(plan, test.timeout))
+
+
+def shell_self_test(plan: ShellPlan, test: SelfTest) -> SelfTest:
     answers = {
         name: packed(beats, plan.layout(name), plan.bus_bytes) if plan.bus_bytes else beats
         for name, beats in test.answers.items()
     }
-    return replace(test, script=script, timeout=_timeout(plan, test.timeout), answers=answers)
+    return replace(_on_shell(plan, test), answers=answers)
 
 
 def shell_tests(plan: ShellPlan, own: dict[str, DirectedTest]) -> dict[str, DirectedTest]:
     """The design's own tests, one of `tkeep` on each input, and one of the soft reset."""
-    tests = {}
-    for name, test in own.items():
-        script = [x if isinstance(x, ExpectedRead) else _step(plan, x) for x in test.script]
-        tests[name] = replace(test, script=script, timeout=_timeout(plan, test.timeout))
+    tests = {name: _on_shell(plan, test) for name, test in own.items()}
     for bus in (bus for bus in plan.interface.streams if bus.is_input and bus.has_keep):
         keep = np.arange(2 * bus.bytes).reshape(2, -1) != bus.bytes + 1
         gap = replace(Beats.blank(bus.bytes, 2), keep=keep)

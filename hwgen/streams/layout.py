@@ -14,6 +14,8 @@ from hwgen.numerics import IntFormat, ceil_div
 #: - `marker`: each ends with a beat of all ones, which carries nothing else.
 Framing = Literal["tlast", "header", "marker"]
 
+StreamWidth = Literal[32, 64, 128, 256, 512, 1024]
+
 #: The bits of a header that count.
 HEADER_BITS = 32
 
@@ -60,7 +62,10 @@ class StreamLayout:
 
 @dataclass(frozen=True)
 class PackedLayout:
-    """A stream on a bus of `bus_bytes`. Sizes are in units: as many values as never part."""
+    """A stream on a bus of `bus_bytes`. Sizes are in units.
+
+    A unit is the largest group of values that no beat, row or bus word divides.
+    """
 
     stream: StreamLayout
     bus_bytes: int

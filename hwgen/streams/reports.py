@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from math import ceil
+from typing import get_args
 
 from hwgen.design import Rate
 from hwgen.streams.control import ERROR_BIT, RESET_BIT
+from hwgen.streams.layout import StreamWidth
 from hwgen.streams.plan import ShellPlan
 from hwgen.util.reports import Report, Section, cell_text
 
-WIDTHS = 32, 64, 128, 256, 512, 1024
 _FRAMING = {
     "tlast": "a frame",
     "header": "a header, then all packets",
@@ -41,8 +42,8 @@ class BusLoad:
         return Rate(self.own.per_cycle / self.slowdown, self.own.unit)
 
     def _way_out(self) -> str:
-        plan = self.plan
-        wider = (replace(plan, bus_bytes=w // 8) for w in WIDTHS if w // 8 > (plan.bus_bytes or w))
+        plan, sizes = self.plan, [bits // 8 for bits in get_args(StreamWidth)]
+        wider = (replace(plan, bus_bytes=x) for x in sizes if plan.bus_bytes and x > plan.bus_bytes)
         if enough := next((x for x in wider if replace(self, plan=x).slowdown == 1), None):
             return f"--stream-width {8 * (enough.bus_bytes or 0)} keeps up."
         return "Use a faster --bus-clock, or a slower and smaller design."

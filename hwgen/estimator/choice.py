@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from hwgen import catalog
+from hwgen.estimator.commands import generate_command
 from hwgen.estimator.fit import Estimate
 from hwgen.estimator.formatting import HEADINGS, Rows, per_second, percent, scaled
 from hwgen.tools.shell import typed
@@ -54,12 +55,7 @@ class Candidate:
         return cycles and cycles / self.mhz / 1e6
 
     def command(self, model: Path) -> str:
-        words = []
-        for name, given in self.options.items():
-            flag = f"--{name.replace('_', '-')}"
-            for value in given if isinstance(given, tuple) else (given,):
-                words += [flag] if value is True else [flag, str(value)]
-        return typed("hwgen", "generate", self.family, model, *words)
+        return generate_command(self.family, model, self.options)
 
 
 def _candidate(family: str, model: Path, options: Mapping[str, Any]) -> Candidate:

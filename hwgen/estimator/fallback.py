@@ -4,8 +4,8 @@ from pathlib import Path
 
 from hwgen import catalog
 from hwgen.design import Design, Pipelined
+from hwgen.estimator.commands import generate_command
 from hwgen.parts import all_parts
-from hwgen.tools.shell import typed
 from hwgen.util.errors import InputError
 
 
@@ -26,11 +26,10 @@ def npu_command(design: Design) -> str | None:
         npu.rate()
     except InputError:
         return None
-    words = [str(design.model) if isinstance(design.model, Path) else "MODEL"]
-    words += ["--input-format", design.input_format] if design.input_format else []
-    words += ["--host-fallback"] * design.host_fallback
-    words += ["--stateful"] * design.stateful
-    for size in "rows", "cols":
-        words += [f"--{size}", str(npu.options()[size])]
-    words += ["--part", part.id if part in all_parts() else "PART.toml"]
-    return typed("hwgen", "generate", "npu", *words)
+    options = {
+        name: getattr(design, name) for name in ("input_format", "host_fallback", "stateful")
+    }
+    options |= {size: npu.options()[size] for size in ("rows", "cols")}
+    options["part"] = part.id if part in all_parts() else "PART.toml"
+    model = design.model if isinstance(design.model, Path) else "MODEL"
+    return generate_command("npu", model, options)

@@ -8,7 +8,7 @@ import jinja2
 
 from hwgen.design import stages_of
 from hwgen.estimator.evidence import evidence
-from hwgen.estimator.explore import Exploration
+from hwgen.estimator.exploration import Exploration
 from hwgen.estimator.exports import write_text
 from hwgen.estimator.fit import Estimate
 from hwgen.estimator.formatting import numeric_columns, per_second, percent, scaled

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from hwgen.design import stages_of, timeline_of
-from hwgen.estimator.explore import Exploration
+from hwgen.estimator.exploration import Exploration
 from hwgen.estimator.fit import Estimate
 from hwgen.estimator.formatting import number, scaled
 from hwgen.estimator.page.diagram import port_bits

@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from multiprocessing import get_context
 from multiprocessing.pool import ThreadPool
@@ -70,9 +70,13 @@ def _cache_file(key: str) -> Path:
 
 def _cached(key: str) -> Resources | None:
     try:
-        return Resources(**json.loads(_cache_file(key).read_bytes()))
+        counted = Resources(**json.loads(_cache_file(key).read_bytes()))
     except (OSError, ValueError, TypeError):
         return None
+    # The cache drops what was used longest ago.
+    with suppress(OSError):
+        os.utime(_cache_file(key))
+    return counted
 
 
 def _start_worker() -> None:

@@ -1,5 +1,6 @@
 """`explore --synth`, with the real Yosys, on a part so small that two arrays fit it."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -47,7 +48,10 @@ def test_a_run_that_breaks_resumes_and_a_finished_one_synthesizes_nothing(
     only("systolic_1x2")
     assert counted(cli(*SYNTH))[:3] == [1, 2, None]
     only("nothing")
+    for path in records():
+        os.utime(path, (1, 1))
     assert counted(cli(*SYNTH, "--html", "page.html", "--csv", "curve.csv"))[:3] == [1, 2, None]
+    assert [path.stat().st_mtime > 1 for path in records()] == [True, True]
     assert "Counted by Yosys" in Path("page.html").read_text()
     assert "measured_dsp" in Path("curve.csv").read_text()
 

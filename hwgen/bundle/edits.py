@@ -8,6 +8,10 @@ from hwgen.design import Design
 from hwgen.util.errors import InputError
 from hwgen.util.reports import Report, Section
 
+#: The files that the hardware is read from, or derived from again. With a damaged `choices.json`
+#: a design makes its choices anew, and they may differ from those in the Verilog.
+_DEFINING = ".v", ".mem", ".npz", ".npu", "choices.json"
+
 
 def edits_report(source: str | Path) -> Report:
     """For a bundle or its design file: `matches_verilog`, and what differs. Otherwise empty."""
@@ -30,8 +34,8 @@ def edits_report(source: str | Path) -> Report:
 
 
 def explained(failure: str, bundle: Bundle) -> str:
-    """A failed check's message, after any edit to the design file that may be its cause."""
-    return " ".join([*changed_options(bundle), failure])
+    """A failed check's message, after any edit to the bundle that may be its cause."""
+    return " ".join([*changed_options(bundle), *_changed_files(bundle), failure])
 
 
 def check_same_hardware(bundle: Bundle) -> None:
@@ -46,8 +50,7 @@ def check_same_hardware(bundle: Bundle) -> None:
 
 
 def _changed_files(bundle: Bundle) -> list[str]:
-    """A line for each Verilog file, memory image, stored model or program that was edited."""
-    names = [name for name in bundle.files if name.endswith((".v", ".mem", ".npz", ".npu"))]
+    names = [name for name in bundle.files if name.endswith(_DEFINING)]
     return [f"{name} was changed or removed." for name in names if bundle.is_edited(name)]
 
 

@@ -1,11 +1,14 @@
 """An estimate of a bundle warns when its design file no longer matches its Verilog."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import hwgen
+from hwgen.bundle.bundle import Bundle
+from hwgen.bundle.edits import explained
 from tests.conftest import ROOT
 
 
@@ -34,6 +37,19 @@ def test_an_option_that_keeps_the_ports_is_named(cli, bundle):
 def test_edited_verilog_is_named(bundle):
     edit(bundle / "a.v", "endmodule", "wire mine;\nendmodule")
     assert hwgen.estimate(bundle).report.facts["differences"] == ["a.v was changed or removed."]
+
+
+@pytest.mark.parametrize(("fixture", "content"), [("ports", '{"seal": "0"}'), ("real", None)])
+def test_damaged_choices_are_named_until_the_bundle_is_generated_again(cli, fixture, content):
+    shutil.copytree(ROOT / "tests/fixtures/format2" / fixture, ".", dirs_exist_ok=True)
+    run = "run", "bundle", "-i", "inputs.npz", "--engine", "golden", "--json"
+    assert cli(*run).json["differences"] == []
+    path = Path("bundle/choices.json")
+    path.unlink() if content is None else path.write_text(content)
+    assert cli(*run).json["differences"] == ["choices.json was changed or removed."]
+    assert explained("Wrong.", Bundle.open("bundle")).startswith("choices.json was changed")
+    assert cli("generate", "bundle", "-o", "bundle").status == 0
+    assert cli(*run).json["differences"] == []
 
 
 def test_spelling_line_endings_and_flags_are_no_edits(cli, bundle):

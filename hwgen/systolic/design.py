@@ -14,7 +14,6 @@ from hwgen.parts.resources import grouped
 from hwgen.streams.design import StreamDesign
 from hwgen.streams.layout import StreamLayout
 from hwgen.systolic.directed import array_tests
-from hwgen.systolic.host_code import host_code
 from hwgen.systolic.options import ArrayDesign
 from hwgen.systolic.output_stationary import OsArray
 from hwgen.systolic.tiling import matmul_job
@@ -109,6 +108,9 @@ class Systolic(StreamDesign, ArrayDesign):
         return [Section("Results", [line], is_detail=True, headline=line)]
 
     def host_code(self) -> dict[str, str]:
+        # Host code imports the model graph, which would add a tenth to the time of an estimate.
+        from hwgen.systolic.host_code import host_code
+
         return host_code(self, self.array, self.max_k)
 
     def default_name(self) -> str:

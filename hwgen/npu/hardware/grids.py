@@ -12,7 +12,8 @@ from hwgen.npu.machine import LINE_TAPS
 from hwgen.parts import Resources
 from hwgen.systolic.arithmetic import Chain
 from hwgen.systolic.geometry import Group
-from hwgen.systolic.ws_grid import WeightRegisters, WsColumn, WsGrid, load_enables
+from hwgen.systolic.ws_column import WeightRegisters, WsColumn, load_enables
+from hwgen.systolic.ws_grid import WsGrid
 
 
 @dataclass(frozen=True)

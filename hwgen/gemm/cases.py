@@ -7,7 +7,7 @@ import numpy as np
 from hwgen.gemm.plan import MULTIPLIER, SHIFTS, EnginePlan
 from hwgen.gemm.registers import ROUNDINGS
 from hwgen.interface import Arrays
-from hwgen.systolic.options import ArrayDesign
+from hwgen.systolic.array_design import ArrayDesign
 from hwgen.util.errors import InputError
 
 #: Cases for the limits of the scratchpads are left out if they would take more cycles than this.

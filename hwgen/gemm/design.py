@@ -28,7 +28,7 @@ from hwgen.numerics import ceil_div
 from hwgen.numerics.requantize import Requantizer
 from hwgen.parts import Resources
 from hwgen.parts.resources import grouped
-from hwgen.systolic.options import ArrayDesign
+from hwgen.systolic.array_design import ArrayDesign
 from hwgen.util.errors import InputError
 from hwgen.util.reports import Report, Section
 

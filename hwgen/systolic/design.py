@@ -13,8 +13,8 @@ from hwgen.parts import Resources
 from hwgen.parts.resources import grouped
 from hwgen.streams.design import StreamDesign
 from hwgen.streams.layout import StreamLayout
+from hwgen.systolic.array_design import ArrayDesign
 from hwgen.systolic.directed import array_tests
-from hwgen.systolic.options import ArrayDesign
 from hwgen.systolic.output_stationary import OsArray
 from hwgen.systolic.tiling import matmul_job
 from hwgen.systolic.weight_stationary import WsArray

@@ -1,28 +1,24 @@
 """One block as one Verilog-2005 module."""
 
-import inspect
 import re
-import textwrap
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields, is_dataclass
-from functools import lru_cache
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from amaranth.hdl import Const, Signal, Value
+from amaranth.hdl import Signal, Value
 from amaranth.hdl._ast import Assign
 from amaranth.hdl._mem import MemoryInstance
-from amaranth.lib import data, wiring
+from amaranth.lib import wiring
 
 from hwgen.hdl.block import Block, Instance
 from hwgen.hdl.domains import SYNC, Domain
 from hwgen.hdl.expressions import Expressions, literal, select, whole_signal
 from hwgen.hdl.internals import STARTS_UNDEFINED
 from hwgen.hdl.logic import Branches, lower
+from hwgen.hdl.ports import flat_ports
 from hwgen.hdl.signals import SignalDict
+from hwgen.hdl.text import INDENT, LINE_WIDTH, block_comment, comment_lines, folded, port_comment
 from hwgen.util.identifiers import Namespace
-
-INDENT = "  "
-LINE_WIDTH = 100
 
 
 @dataclass(frozen=True)
@@ -65,69 +61,10 @@ def _attributes(attributes: Mapping[str, Any]) -> str:
     return f"(* {', '.join(pairs)} *) " if pairs else ""
 
 
-@lru_cache(maxsize=1 << 10)
-def _wrapped(line: str) -> list[str]:
-    return textwrap.wrap(line, LINE_WIDTH - 3) or [""]
-
-
-def _comment(text: str) -> list[str]:
-    plain = text.encode("ascii", "replace").decode()
-    wrapped = [_wrapped(line) for line in plain.splitlines()]
-    return [f"// {line}".rstrip() for lines in wrapped for line in lines]
-
-
-def _describe(block: Block) -> str:
-    summary = " ".join((inspect.getdoc(block) or "").split("\n\n")[0].split())
-    shown: list[str] = [f.name for f in fields(block) if f.repr] if is_dataclass(block) else []
-    values = {name: " ".join(str(getattr(block, name)).split()) for name in shown}
-    # Some tools take a comment's first word for a directive, so no line starts with a value.
-    return "\n".join([summary, *(f"  {name}: {value[:80]}" for name, value in values.items())])
-
-
-def _layout(shape: Any) -> str:
-    """The fields of a struct or array port, highest first."""
-    if isinstance(shape, data.ArrayLayout):
-        return f"{shape.length} x {_layout(shape.elem_shape) or shape.size // shape.length}"
-    if isinstance(shape, data.StructLayout):
-        parts = [f"{name}:{_layout(f.shape) or f.width}" for name, f in shape if f.width]
-        return f"{{{', '.join(parts[::-1])}}}"
-    return ""
-
-
-def _flattened(signature: wiring.Signature, io: Any, *path: str) -> Iterator[Any]:
-    """As `signature.flatten`, which spends most of its time on a new member for each port."""
-    for name, member in signature.members.items():
-        elements = [((*path, name), getattr(io, name))]
-        for _ in member.dimensions:
-            elements = [((*at, str(i)), x) for at, each in elements for i, x in enumerate(each)]
-        for at, element in elements:
-            if member.is_port:
-                yield at, member, element
-            else:
-                yield from _flattened(member.signature, element, *at)
-
-
-def flat_ports(io: Any) -> Iterator[tuple[str, wiring.Member, Value]]:
-    """Each port that the Verilog has, with its name there."""
-    for path, member, port in _flattened(io.signature, io):
-        if len(value := Value.cast(port)) and not isinstance(value, Const):
-            # A field of a stream's record is `step_rows`, not `step_payload_rows`.
-            names = [*(name for name in path[:-1] if name != "payload"), path[-1]]
-            yield "_".join(names), member, value
-
-
 def image_text(words: Sequence[int], width: int) -> str:
     """What `$readmemh` reads."""
     digits, mask = (width + 3) // 4, (1 << width) - 1
     return f"%0{digits}x\n" * len(words) % tuple([word & mask for word in words])
-
-
-def _fold(line: str) -> list[str]:
-    margin = line[: len(line) - len(line.lstrip())] + 2 * INDENT
-    if len(line) <= LINE_WIDTH:
-        return [line]
-    options = {"break_long_words": False, "break_on_hyphens": False}
-    return textwrap.wrap(line, LINE_WIDTH, subsequent_indent=margin, **options)  # type: ignore[arg-type]
 
 
 def _domains(block: Block, inner: Sequence[Domain], style: Style) -> dict[str, Domain]:
@@ -170,11 +107,11 @@ class ModuleWriter:
         body += map(self._clocked, self._logic.statements)
         sections = [[*self._signals(), *self._declarations], *body]
         inside = [
-            "\n".join(part for line in section for part in _fold(INDENT + line))
+            "\n".join(part for line in section for part in folded(INDENT + line))
             for section in sections
             if section
         ]
-        heading = _comment(style.heading or _describe(block))
+        heading = comment_lines(style.heading or block_comment(block))
         self.text = "\n".join([*heading, *self._header(), "\n\n".join(inside), "endmodule", ""])
         ports = tuple(self._write.names[signal] for _, _, signal in self._ports)
         domains = tuple(self._domains.values())
@@ -226,7 +163,7 @@ class ModuleWriter:
         for port, member, signal in self._ports:
             direction = "input " if member.flow == wiring.In else "output"
             declaration = f"{_attributes(signal.attrs)}{direction} {self._declare(signal)}"
-            rows.append((declaration, port, _layout(member.shape)))
+            rows.append((declaration, port, port_comment(member.shape)))
         column = max(len(declaration) for declaration, _, _ in rows) + 1
         lines = [f"module {self._name} ("]
         for index, (declaration, port, layout) in enumerate(rows):

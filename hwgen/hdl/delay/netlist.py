@@ -17,7 +17,7 @@ from hwgen.hdl.delay.circuit import ONE, ZERO, Circuit, Kind, Net, Node
 from hwgen.hdl.delay.operators import Bits, Operators
 from hwgen.hdl.domains import SYNC, Domain
 from hwgen.hdl.logic import Branches, Logic, lower, targets, walk
-from hwgen.hdl.module import flat_ports
+from hwgen.hdl.ports import flat_ports
 from hwgen.hdl.signals import SignalDict
 
 _RAMS = {"distributed": Kind.LUT_RAM, "block": Kind.BLOCK_RAM, "ultra": Kind.ULTRA_RAM}

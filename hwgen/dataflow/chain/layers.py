@@ -12,7 +12,7 @@ from hwgen.blocks.fifo import Fifo
 from hwgen.blocks.streams import SkidBuffer
 from hwgen.dataflow.hardware.layer import Layer, fifo_timing, input_fifo
 from hwgen.dataflow.hardware.links import Carrier, RegisterSlice
-from hwgen.dataflow.schedule import InputTiming, Timing
+from hwgen.dataflow.layer_timing import InputTiming, Timing
 from hwgen.hdl.block import Instances, Submodules
 from hwgen.hdl.stream import connect
 from hwgen.parts import Fabric

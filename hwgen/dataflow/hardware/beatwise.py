@@ -20,7 +20,7 @@ from hwgen.dataflow.hardware.layer import Layer, fifo_timing, input_fifo
 from hwgen.dataflow.hardware.output_fifo import OUTPUT_FIFO, UNITS, OutputFifo
 from hwgen.dataflow.hardware.pooling import Reduction
 from hwgen.dataflow.hardware.signals import count_cost, counter, elements, packed
-from hwgen.dataflow.schedule import InputTiming, Timing
+from hwgen.dataflow.layer_timing import InputTiming, Timing
 from hwgen.dataflow.stream_format import StreamFormat
 from hwgen.hdl.block import Instances, Submodules
 from hwgen.hdl.stream import Stream, connect

@@ -10,7 +10,7 @@ from amaranth.lib.wiring import In, Out
 from hwgen.blocks.fifo import Fifo
 from hwgen.blocks.memory import LUT_RAM_DEPTH
 from hwgen.dataflow.hardware.constants import Loadable, LoadPort, cheapest_storage
-from hwgen.dataflow.schedule import InputTiming, Timing
+from hwgen.dataflow.layer_timing import InputTiming, Timing
 from hwgen.dataflow.stream_format import StreamFormat
 from hwgen.hdl.record import ABSENT, Record
 from hwgen.hdl.stream import Stream, stream

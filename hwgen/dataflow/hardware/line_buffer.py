@@ -14,8 +14,8 @@ from hwgen.blocks.registers import add_logic, delayed, named, resized
 from hwgen.dataflow.hardware.constants import cheapest_storage
 from hwgen.dataflow.hardware.loops import LoopCounters
 from hwgen.dataflow.hardware.signals import count_cost, counter, elements, vector
+from hwgen.dataflow.layer_timing import InputTiming
 from hwgen.dataflow.scan import Position, Scan
-from hwgen.dataflow.schedule import InputTiming
 from hwgen.dataflow.stream_format import StreamFormat
 from hwgen.hdl.block import Block, Instances, Submodules
 from hwgen.hdl.record import ABSENT, Record

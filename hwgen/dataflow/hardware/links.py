@@ -13,7 +13,7 @@ from hwgen.blocks.select import choice_cost, choose
 from hwgen.blocks.streams import SkidBuffer
 from hwgen.dataflow.hardware.layer import Layer, fifo_timing, input_fifo
 from hwgen.dataflow.hardware.signals import count_cost, counter, pieces
-from hwgen.dataflow.schedule import InputTiming, Timing
+from hwgen.dataflow.layer_timing import InputTiming, Timing
 from hwgen.dataflow.stream_format import StreamFormat
 from hwgen.hdl.block import Instances, Submodules
 from hwgen.hdl.stream import connect

@@ -19,7 +19,7 @@ from hwgen.dataflow.hardware.line_buffer import LineBuffer
 from hwgen.dataflow.hardware.output_fifo import OUTPUT_FIFO, OutputFifo
 from hwgen.dataflow.hardware.pooling import Accumulator, Pool, Reduction
 from hwgen.dataflow.hardware.signals import count_cost, counter, pieces
-from hwgen.dataflow.schedule import Timing
+from hwgen.dataflow.layer_timing import Timing
 from hwgen.dataflow.stream_format import StreamFormat
 from hwgen.hdl.block import Block, Instances, Submodules
 from hwgen.hdl.stream import connect

@@ -8,7 +8,9 @@ import numpy as np
 from hwgen.model.graph import Input, Step
 from hwgen.model.graph.curve import Curve
 from hwgen.model.importers.network import ModelInput
-from hwgen.model.importers.tensors import FloatInput, PendingInput, Value, moves
+from hwgen.model.importers.pending_input import PendingInput
+from hwgen.model.importers.rearranging import moves
+from hwgen.model.importers.tensors import FloatInput, Value
 from hwgen.numerics import IntFormat, Span
 from hwgen.util.errors import InputError, unknown
 

@@ -10,8 +10,9 @@ from hwgen.model.graph.curve import Curve
 from hwgen.model.graph.functions import ELEMENTWISE
 from hwgen.model.graph.state import follows_state
 from hwgen.model.importers.crops import cropped
+from hwgen.model.importers.pending_input import UnorderedInput
 from hwgen.model.importers.stand_ins import Placeholder, is_guessed
-from hwgen.model.importers.tensors import Skipped, Tensor, UnorderedInput, Value, stream
+from hwgen.model.importers.tensors import Skipped, Tensor, Value, stream
 from hwgen.util.errors import InputError
 
 MAX_SHUFFLED_CHANNELS = 2048

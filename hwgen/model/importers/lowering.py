@@ -11,18 +11,11 @@ from hwgen.model.importers import decoding
 from hwgen.model.importers.inputs import input_formats, input_tensor, possible_orders
 from hwgen.model.importers.layout import OutOfOrder, Relayout
 from hwgen.model.importers.network import Handler, ModelOutput, Network, Operator
+from hwgen.model.importers.pending_input import PendingInput, UnorderedInput
 from hwgen.model.importers.refusals import Malformed, Refusal, explained, listed, out_of_order
 from hwgen.model.importers.stand_ins import after_refusal, stand_in
 from hwgen.model.importers.states import PendingState, feedback_of
-from hwgen.model.importers.tensors import (
-    FloatInput,
-    PendingInput,
-    Skipped,
-    Tail,
-    Tensor,
-    UnorderedInput,
-    Value,
-)
+from hwgen.model.importers.tensors import FloatInput, Skipped, Tail, Tensor, Value
 from hwgen.model.limits import TooLarge, bounded
 from hwgen.util.errors import InputError
 from hwgen.util.progress import progress

@@ -2,18 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import permutations
 from typing import NoReturn, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hwgen.model.graph import Input, Node, Step, reshape
+from hwgen.model.graph import Node, Step, reshape
 from hwgen.model.graph.curve import AFFINE, Curve, shared
 from hwgen.model.graph.functions import function
 from hwgen.model.graph.operations import run
 from hwgen.model.graph.order import depth_first
 from hwgen.model.importers.affine import Affine
+from hwgen.model.importers.pending_input import PendingInput
+from hwgen.model.importers.rearranging import moves, slicing
 from hwgen.model.limits import bounded
 from hwgen.numerics import IntFormat, Span
 from hwgen.util.errors import InputError
@@ -217,40 +218,6 @@ def _limits(curve: Curve) -> Span | None:
     return None
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class UnorderedInput(Input):
-    """An input, until the first layer decides in which order the host sends a frame."""
-
-    #: What the model calls it.
-    port: str = ""
-
-
-@dataclass
-class PendingInput:
-    """A graph input under construction. Its first quantizer sets its node and host steps."""
-
-    name: str
-    size: tuple[int, int, int]
-    is_ordered: bool
-    #: The host steps that bring a frame into that order.
-    layout: tuple[Step, ...]
-    node: Node | None = None
-    steps: tuple[Step, ...] = ()
-
-    def enter(self, steps: tuple[Step, ...], values: Span) -> Node:
-        if self.node is None:
-            unordered = UnorderedInput(self.size, values, self.name)
-            self.node = Input(self.size, values) if self.is_ordered else unordered
-            self.steps = steps
-        elif _comparable(steps) != _comparable(self.steps):
-            raise InputError("the input is quantized in two ways; quantize it once")
-        return self.node
-
-
-def _comparable(steps: tuple[Step, ...]) -> list:
-    return [(s.operation, s.sources, [np.asarray(c).tolist() for c in s.constants]) for s in steps]
-
-
 @dataclass(frozen=True, eq=False)
 class FloatInput(Value):
     """The model's input before its first quantizer. Its node is only a placeholder."""
@@ -302,7 +269,7 @@ class Tail(Tensor):
         places = np.asarray(move(np.arange(np.prod(self.size)).reshape(self.size)))
         if not places.size:
             raise InputError("its result is empty")
-        return Tail((self,), _slicing(self.size, places) or moves(self.size, places), places.shape)
+        return Tail((self,), slicing(self.size, places) or moves(self.size, places), places.shape)
 
     def then(self, operation: str, *constants: ArrayLike | str) -> "Tail":
         # An integer constant would widen float32 arithmetic to float64.
@@ -327,32 +294,6 @@ class Tail(Tensor):
                 results.append(at)
             position[tail] = results[-1]
         return nodes, tuple(steps)
-
-
-def moves(shape: tuple[int, ...], places: np.ndarray) -> tuple[Step, ...]:
-    """The simplest steps that take frames of `shape` to their elements at `places`."""
-    count, wanted = np.arange(np.prod(shape)).reshape(shape), places.reshape(-1)
-    if count.size == places.size and len(shape) <= 5:
-        # A few values rule out most orders at once.
-        few = np.linspace(0, count.size - 1, 7).astype(int)
-        for axes in permutations(range(len(shape))):
-            turned = count.transpose(axes)
-            if (turned.flat[few] == wanted[few]).all() and (turned.reshape(-1) == wanted).all():
-                last = Step("reshape", (np.array(places.shape, np.int64),))
-                in_order = axes == tuple(range(len(shape)))
-                return (last,) if in_order else (Step("transpose", (np.array(axes),)), last)
-    return (Step("gather", (places.astype(np.int64),)),)
-
-
-def _slicing(shape: tuple[int, ...], places: np.ndarray) -> tuple[Step, ...]:
-    """A slice that takes frames of `shape` to their elements at `places`, if there is one."""
-    if places.ndim != len(shape) or places.size >= np.prod(shape):
-        return ()
-    first, last = np.transpose(np.unravel_index(places.flat[[0, -1]], shape))
-    strides = np.maximum((last - first) // np.maximum(np.subtract(places.shape, 1), 1), 1)
-    step = Step("slice", (np.stack([first, last + 1, strides], 1),))
-    taken = run([step], np.arange(np.prod(shape)).reshape(1, *shape))[0]
-    return (step,) if np.array_equal(taken, places) else ()
 
 
 class NoInputQuantizer(InputError):

@@ -2,33 +2,26 @@
 
 import re
 import shlex
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar, Self, cast
 
 import numpy as np
-from pydantic import Field, PrivateAttr, field_validator, model_validator
 
 from hwgen.dataflow import choices, reports, transport
-from hwgen.dataflow.chain.cable import MIN_DELAY
-from hwgen.dataflow.compiler.foldings import Folding
 from hwgen.dataflow.compiler.fusion import NodeGroup
 from hwgen.dataflow.compiler.pins import pin_warnings
 from hwgen.dataflow.compiler.plan import PipelinePlan
-from hwgen.dataflow.compiler.search import Compiler
 from hwgen.dataflow.hardware import loader
 from hwgen.dataflow.host_code import host_code
-from hwgen.dataflow.parallel.plan import ParallelCompiler
+from hwgen.dataflow.options import CnnOptions, ReusedPlanning
 from hwgen.dataflow.probes import probes, varied_frames
 from hwgen.dataflow.retraining import WAY_OUT, conformed
 from hwgen.design import Rate, Stage
-from hwgen.design.chains import MAX_DEVICES
 from hwgen.design.model import (
     MODEL_FILE,
     READING_OPTIONS,
-    ModelDesign,
     Reused,
     input_arrays,
     input_codes,
@@ -37,14 +30,10 @@ from hwgen.hdl.block import Block
 from hwgen.interface import Arrays, DirectedTest, Interface, Job, Probes, SelfTest, Sweep
 from hwgen.model import host, host_report, storage
 from hwgen.model.graph import Graph
-from hwgen.model.graph.decoders import has_tokens
-from hwgen.model.reader import read_model
-from hwgen.parts import Fabric, Part, Resources
-from hwgen.streams.design import StreamDesign
+from hwgen.parts import Part, Resources
 from hwgen.streams.layout import StreamLayout
 from hwgen.util.errors import InputError
 from hwgen.util.options import option_key
-from hwgen.util.progress import progress
 from hwgen.util.reports import Report, Section
 
 #: Above this many cycles a frame, `hwgen sim` sends fewer frames.
@@ -53,63 +42,14 @@ _SHORT_FRAME = 2000
 _READING = READING_OPTIONS | {"reloadable"}
 
 
-@dataclass(frozen=True)
-class _Reused(Reused):
-    #: Shared by all designs with the same graph and pins, as they cache each layer's costs.
-    compilers: dict[Fabric, Compiler] = field(default_factory=dict, compare=False)
-    #: Shared likewise by designs with a latency. It holds one compiler, once that is needed.
-    parallel: list[ParallelCompiler] = field(default_factory=list, compare=False)
-    #: The folding of each layer, where the hardware must stay the same.
-    foldings: Sequence[Folding] = field(default=(), compare=False)
-
-
 def _wiring(group: NodeGroup) -> tuple[str | None, ...]:
     return group.name, group.in_port, group.out_port
 
 
-class Cnn(StreamDesign, ModelDesign):
+class Cnn(CnnOptions):
     """A streaming pipeline for a quantized ONNX, QONNX or TFLite model."""
 
-    family: ClassVar[str] = "cnn"
     weights_file: ClassVar[str] = "weights.bin"
-
-    cycles: int | None = Field(
-        None, ge=1, description="Maximum cycles per frame.  [default: the fastest that fits]"
-    )
-    fps: float | None = Field(None, gt=0, description="Minimum frames per second at --clock.")
-    latency: int | None = Field(
-        None,
-        ge=0,
-        description="Maximum cycles from a frame to its result. Builds a small model fully in "
-        "parallel, for a frame every cycle.",
-    )
-    pin: tuple[str, ...] = Field(
-        (),
-        description="Fix a layer's parallelism and resources, as in conv2:inputs=8,outputs=4,"
-        "taps=3,arithmetic=lut,weights=bram,buffer=lut. Give any of these; repeat for more layers.",
-    )
-    reloadable: bool = Field(False, description="Load weights at run time; see `hwgen reload`.")
-    devices: int | None = Field(
-        None, ge=1, le=MAX_DEVICES, description="Cut the pipeline into a chain of this many parts."
-    )
-    link_width: int | None = Field(
-        None,
-        ge=32,
-        le=1024,
-        multiple_of=16,
-        description="Bits in a word of the links between devices.  [default: 64]",
-    )
-    link_clock: float | None = Field(
-        None, ge=1, le=1000, description="Those links' clock rate in MHz.  [default: 156.25]"
-    )
-    link_delay: int | None = Field(
-        None,
-        ge=MIN_DELAY,
-        le=10_000,
-        description="Their longest delay, one way, in cycles of that clock.  [default: 64]",
-    )
-
-    _reused: _Reused = PrivateAttr(default_factory=_Reused)
 
     def __new__(cls, reused: Reused | None = None, /, **options: Any) -> Self:
         """With a latency or several devices, a subclass describes the hardware."""
@@ -123,100 +63,17 @@ class Cnn(StreamDesign, ModelDesign):
         kind = ParallelCnn if "latency" in given else ChainCnn if is_chain else Cnn
         return cast(Self, object.__new__(kind if cls is Cnn else cls))
 
-    @field_validator("pin", mode="before")
-    @classmethod
-    def _one_or_many(cls, value: Any) -> Any:
-        return (value,) if isinstance(value, str) else value
-
-    @model_validator(mode="after")
-    def _one_rate(self) -> Self:
-        if self.cycles and self.fps:
-            raise InputError("cycles and fps both set the rate. Give one.")
-        return self
-
     def replace(self, **changes: Any) -> Self:
         """A new rate replaces the old one. The graph and compilers are reused if still valid."""
         if changes.keys() & {"cycles", "fps"}:
             changes = {"cycles": None, "fps": None} | changes
-        reused = _Reused()
+        reused = ReusedPlanning()
         if not changes.keys() & _READING:
             compilers = {} if "pin" in changes else self._reused.compilers
-            reused = _Reused(self.graph, compilers, self._reused.parallel)
+            reused = ReusedPlanning(self.graph, compilers, self._reused.parallel)
         given = {name: getattr(self, name) for name in self.model_fields_set}
         kind: Any = Cnn if changes.keys() & {"latency", "devices"} else type(self)
         return kind(reused, **given | changes)
-
-    @cached_property
-    def graph(self) -> Graph:
-        graph = super().graph
-        if has_tokens(graph):
-            model = "MODEL" if isinstance(self.model, Graph) else shlex.quote(str(self.model))
-            raise InputError(
-                "the model is a transformer: it has attention, a norm or a lookup, which a "
-                f"pipeline lacks. Run: hwgen generate npu {model} --rows 32 --cols 32\n"
-                "Or pass --host-fallback, to run norms and attention in onnxruntime."
-            )
-        return graph
-
-    def _read(self, path: Path, input_format: str | None, host_fallback: bool) -> Graph:
-        return read_model(
-            path,
-            input_format=input_format,
-            host_fallback=host_fallback,
-            reloadable=self.reloadable,
-            stateful=self.stateful,
-        )
-
-    def _compiler(self, part: Part) -> Compiler:
-        compilers, fabric = self._reused.compilers, self.fabric_on(part)
-        if fabric not in compilers:
-            compilers[fabric] = Compiler(self.graph, fabric, self.pin, reloadable=self.reloadable)
-        return compilers[fabric]
-
-    def _room(self, part: Part) -> Part:
-        """All that the layers may fill."""
-        return part
-
-    @property
-    def _wanted_cycles(self) -> int | None:
-        if not self.fps:
-            return self.cycles
-        if self.fps > self.clock * 1e6:
-            raise InputError(
-                f"fps is {self.fps:g}, more than one frame per cycle. Lower it, or raise clock."
-            )
-        return int(min(self.clock * 1e6 / self.fps * (1 + 1e-12), 1 << 62))
-
-    @property
-    def _request(self) -> list[Any]:
-        """Everything but the model that the foldings depend on. Bundles store it."""
-        return [
-            self.target.id,
-            self.target.definition,
-            self._wanted_cycles,
-            self.pin,
-            self.reloadable,
-            *["deep"] * self.fabric.deep,
-        ]
-
-    @cached_property
-    def _stored_foldings(self) -> dict[NodeGroup, Folding] | None:
-        """The foldings of the bundle that this design was read from, if they still apply."""
-        if not (model := self._stored_model):
-            return None
-        return choices.recall(model, self._request, self._compiler(self.target).groups)
-
-    @cached_property
-    def plan(self) -> PipelinePlan:
-        part, cycles = self._room(self.target), self._wanted_cycles
-        compiler = self._compiler(part)
-        reused = dict(zip(compiler.groups, self._reused.foldings, strict=False))
-        if foldings := reused or self._stored_foldings:
-            return compiler.plan(foldings, part)
-        with progress("Folding layers"):
-            if cycles:
-                return compiler.at_rate(cycles, part)
-            return self._for_the_bus(compiler.fastest(part), part)
 
     def reloaded(
         self, model: Path | Graph, *, input_format: str | None, host_fallback: bool
@@ -231,7 +88,7 @@ class Cnn(StreamDesign, ModelDesign):
             )
         if not isinstance(model, Graph):
             model = self._read(model, input_format, host_fallback)
-        reused = _Reused(foldings=list(self.plan.foldings.values()))
+        reused = ReusedPlanning(foldings=list(self.plan.foldings.values()))
         other = self._derived(reused, model=conformed(model, self.graph), name=self.top)
         groups = other._compiler(self.target).groups
         if list(map(_wiring, groups)) != list(map(_wiring, self.plan.foldings)):
@@ -322,16 +179,6 @@ class Cnn(StreamDesign, ModelDesign):
 
     def core_self_test(self, rng: np.random.Generator) -> SelfTest:
         return transport.self_test(self.graph, self.plan, self._weights, rng)
-
-    def _for_the_bus(self, fastest: PipelinePlan, part: Part) -> PipelinePlan:
-        """Layers that are faster than a packed bus would only take more room."""
-        if not self.stream_width:
-            return fastest
-        layouts = transport.layouts_of(fastest)
-        shell = self.shell_around(transport.interface_of(fastest), layouts)
-        words = max(shell.bus_beats(port, layout.packet) for port, layout in layouts.items())
-        cycles = int(words / (shell.ratio or 1))
-        return self._compiler(part).at_rate(cycles, part) if cycles > fastest.interval else fastest
 
     def bus_bottleneck(self) -> str | None:
         load, wanted = self.bus_load, self._wanted_cycles

@@ -17,7 +17,7 @@ from examples.cnn import train
 from hwgen.model import host
 from hwgen.model.quantize.validation import decibels
 from hwgen.model.reader import read_model
-from testing.models.onnx_models import run_onnxruntime
+from testing.models.onnx_references import run_onnxruntime
 from testing.models.writers import OnnxWriter
 
 EXAMPLE = Path(train.__file__).parent

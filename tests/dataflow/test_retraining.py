@@ -11,7 +11,8 @@ from hwgen.model import host
 from hwgen.model.reader import read_model
 from testing.models import MOTIFS, random_case
 from testing.models.motifs import build
-from testing.models.onnx_models import FloatModel, quantized_by_onnxruntime
+from testing.models.onnx_models import FloatModel
+from testing.models.onnx_references import quantized_by_onnxruntime
 from testing.models.tflite_models import TfliteModel
 
 

@@ -11,7 +11,7 @@ from onnx import TensorProto
 from hwgen import Gemm
 from hwgen.bundle.bundle import Bundle
 from hwgen.verify.runner import Conditions, run_job
-from testing.models.onnx_models import run_onnxruntime
+from testing.models.onnx_references import run_onnxruntime
 from testing.models.tflite_models import run_litert
 from testing.models.writers import OnnxWriter, TfliteWriter
 

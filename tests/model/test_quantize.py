@@ -8,7 +8,8 @@ from hwgen.model import graph as g
 from hwgen.model import host
 from hwgen.model.reader import read_model
 from testing.models import MOTIFS, random_case
-from testing.models.onnx_models import Writer, run_onnxruntime
+from testing.models.onnx_models import Writer
+from testing.models.onnx_references import run_onnxruntime
 from tests.conftest import ROOT
 
 EXAMPLE = ROOT / "examples" / "cnn"

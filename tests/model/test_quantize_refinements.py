@@ -16,7 +16,8 @@ from hwgen.model.quantize.settings import REFINEMENTS, Bits
 from hwgen.model.quantize.source import Source
 from hwgen.model.quantize.validation import decibels
 from testing.models import MOTIFS, random_case
-from testing.models.onnx_models import Writer, run_onnxruntime
+from testing.models.onnx_models import Writer
+from testing.models.onnx_references import run_onnxruntime
 
 PLAIN = dict.fromkeys(REFINEMENTS, False)
 

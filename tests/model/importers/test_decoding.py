@@ -9,7 +9,7 @@ import hwgen
 from hwgen.model import host, host_report, storage
 from testing.models import detectors
 from testing.models.detectors import TfliteDetector, float_detector, run_litert_named
-from testing.models.onnx_models import quantized_by_onnxruntime, run_onnxruntime
+from testing.models.onnx_references import quantized_by_onnxruntime, run_onnxruntime
 
 
 def run_unfused(model, x):

@@ -7,7 +7,13 @@ from onnxruntime.quantization import QuantFormat, QuantType
 
 from hwgen.model import host, host_report, storage
 from hwgen.util.errors import InputError
-from testing.models import onnx_models as models
+from testing.models.onnx_references import (
+    quantized_by_onnxruntime,
+    run_onnxruntime,
+    run_qonnx,
+    with_output_shape,
+)
+from testing.models.writers import QONNX
 
 SHAPE = 1, 2, 6, 6
 
@@ -29,31 +35,29 @@ def test_the_largest_segment_goes_to_hardware(w, read, rng, format, widths):
         x = w.node("Conv", x, rng.normal(0, 0.3, (outputs, inputs, 3, 3)), pads=[1] * 4)
         macs.append(36 * 9 * inputs * outputs)
     options = {"quant_format": format, "activation_type": QuantType.QUInt8}
-    model = models.quantized_by_onnxruntime(w.model(SHAPE, x), frames(rng, 9), **options)
+    model = quantized_by_onnxruntime(w.model(SHAPE, x), frames(rng, 9), **options)
     with pytest.raises(InputError, match="LRN 'norm1', 'norm2'"):
         read(model)
     graph = read(storage.dumps(read(model, host_fallback=True)))
     assert graph.macs == max(macs)
     assert all(f"LRN 'norm{n}'" in " ".join(host_report.describe(graph).paragraphs) for n in (1, 2))
     for x in frames(rng, 5), host.random_frames(graph, rng, 2), host.corner_frames(graph):
-        assert np.array_equal(host.infer(graph, x), models.run_onnxruntime(model, x))
+        assert np.array_equal(host.infer(graph, x), run_onnxruntime(model, x))
 
 
 @pytest.mark.parametrize("mode", ["ROUND", "HALF_UP", "HALF_DOWN", "UP", "DOWN"])
 def test_qonnx_quantizers_run_on_the_host(w, read, rng, mode):
     def layer(x, outputs, inputs):
         weights = w.node(
-            "BipolarQuant", rng.normal(0, 1, (outputs, inputs, 2, 2)), 0.25, domain=models.QONNX
+            "BipolarQuant", rng.normal(0, 1, (outputs, inputs, 2, 2)), 0.25, domain=QONNX
         )
         return w.node("Conv", w.quant(x, 1 / 8, 5, 1, rounding_mode=mode), weights)
 
     x = layer(lrn(w, layer("x", 8, 2), "norm"), 2, 8)
     x = w.node("Pad", x, [0, 0, 1, 1] * 2, mode="reflect")
-    model = models.with_output_shape(w.model(SHAPE, w.quant(x, 1 / 4, 4, rounding_mode=mode)))
+    model = with_output_shape(w.model(SHAPE, w.quant(x, 1 / 4, 4, rounding_mode=mode)))
     x = frames(rng, 3)
-    assert np.array_equal(
-        host.infer(read(model, host_fallback=True), x), models.run_qonnx(model, x)
-    )
+    assert np.array_equal(host.infer(read(model, host_fallback=True), x), run_qonnx(model, x))
 
 
 def test_a_model_that_needs_no_help_gets_none(w, read):
@@ -86,7 +90,7 @@ def test_host_layers_may_share_their_weights(w, read, rng, format):
         x = w.node("MatMul", x, tied)
     x = w.node("Conv", lrn(w, x, "norm"), rng.normal(0, 0.3, (8, 2, 3, 3)))
     options = {"quant_format": format, "activation_type": QuantType.QUInt8}
-    model = models.quantized_by_onnxruntime(w.model(SHAPE, x, 19), frames(rng, 9), **options)
+    model = quantized_by_onnxruntime(w.model(SHAPE, x, 19), frames(rng, 9), **options)
     x = frames(rng, 5)
     expected = [ReferenceEvaluator(model).run(None, {"x": frame[None]})[0][0] for frame in x]
     assert np.array_equal(host.infer(read(model, host_fallback=True), x), expected)

@@ -7,7 +7,7 @@ from onnx import TensorProto, helper
 from hwgen.model import host
 from hwgen.numerics import IntFormat
 from hwgen.util.errors import InputError
-from testing.models.onnx_models import run_onnxruntime
+from testing.models.onnx_references import run_onnxruntime
 
 FLOATS = "FLOAT8E4M3FN", "FLOAT8E4M3FNUZ", "FLOAT8E5M2", "FLOAT8E5M2FNUZ", "FLOAT4E2M1"
 

@@ -10,7 +10,7 @@ from hwgen.model import host
 from hwgen.model.importers.onnx.checks import known_attributes
 from hwgen.model.importers.onnx.network import HANDLERS
 from hwgen.util.errors import InputError
-from testing.models.onnx_models import run_onnxruntime
+from testing.models.onnx_references import run_onnxruntime
 
 SHAPE = 1, 3, 4, 4
 CODING = np.float32(1 / 8), np.uint8(128)

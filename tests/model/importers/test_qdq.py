@@ -9,7 +9,8 @@ from onnxruntime.quantization import QuantFormat, QuantType
 from hwgen.model import host
 from hwgen.util.errors import InputError
 from testing.models.motifs import build
-from testing.models.onnx_models import FloatModel, Writer, quantized_by_onnxruntime, run_onnxruntime
+from testing.models.onnx_models import FloatModel, Writer
+from testing.models.onnx_references import quantized_by_onnxruntime, run_onnxruntime
 
 
 def steps_apart(graph, model, x):

@@ -10,7 +10,8 @@ from onnx import TensorProto
 from hwgen.model import graph as g
 from hwgen.model import host
 from testing.models import random_case
-from testing.models.onnx_models import QONNX, run_qonnx, with_output_shape
+from testing.models.onnx_models import QONNX
+from testing.models.onnx_references import run_qonnx, with_output_shape
 
 SHAPE = 1, 3, 6, 5
 ROUNDINGS = "ROUND", "half_even", "HALF_UP", "HALF_DOWN", "UP", "DOWN", "FLOOR", "CEIL"

@@ -9,7 +9,7 @@ from onnx import TensorProto
 from hwgen.model import graph as g
 from hwgen.model import host
 from hwgen.util.errors import InputError
-from testing.models.onnx_models import run_onnxruntime
+from testing.models.onnx_references import run_onnxruntime
 from testing.models.tflite_models import TfliteModel, run_litert
 
 #: HWGEN_SEEDS=500 makes a longer soak.

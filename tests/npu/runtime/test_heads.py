@@ -9,7 +9,7 @@ from hwgen.npu import image
 from hwgen.npu.compiler import compile_graph
 from testing.models import detectors
 from testing.models.detectors import TfliteDetector, float_detector
-from testing.models.onnx_models import quantized_by_onnxruntime
+from testing.models.onnx_references import quantized_by_onnxruntime
 from testing.npu_runtime import PLAN
 
 MODELS = {

@@ -78,6 +78,8 @@ CAUSES = {
 
 
 class Buffer(IntEnum):
+    """Where a load puts its bytes."""
+
     SCRATCHPAD = 0
     WEIGHTS = 1
     PARAMETERS = 2
@@ -91,6 +93,8 @@ FIFO_REGIONS = {
 
 
 class Source(IntEnum):
+    """Where a vector instruction reads its values: `TEMP` is the lanes' temporary memory."""
+
     ZERO = 0
     RESULTS = 1
     SCRATCHPAD = 2
@@ -109,12 +113,16 @@ class Order(IntEnum):
 
 
 class Reduce(IntEnum):
+    """How a vector instruction combines a pixel's values into its total."""
+
     NONE = 0
     SUM = 1
     GREATEST = 2
 
 
 class TotalUse(IntEnum):
+    """What a vector instruction does with a pixel's total, as a softmax or a norm needs."""
+
     NONE = 0
     SUBTRACT = 1
     DIVIDE = 2

@@ -1,6 +1,5 @@
 """The estimated clock against Yosys and nextpnr, on random designs that took no part in fitting."""
 
-import hashlib
 import json
 import subprocess
 import sys
@@ -11,14 +10,11 @@ from statistics import median
 
 import hwgen
 from benchmarks.cnn import EXAMPLE
-from benchmarks.common import Figure, area, generated, main
+from benchmarks.common import Figure, area, generated, main, remembered
 from benchmarks.samples import Sample, in_parallel, samples
 from hwgen.bundle.bundle import Bundle
-from hwgen.bundle.top import design_verilog
 from hwgen.interface import CLOCK, RESET
 from hwgen.tools import ecp5_registers, yosys
-from hwgen.tools.locate import YOSYS, require
-from hwgen.util.files import cache_folder, staged
 
 #: The delays were fitted on lower seeds. Once a design here has led to a change, take new ones.
 SERIES7 = samples({"systolic": 3, "cnn": 3, "snn": 2, "latency": 2, "gemm": 1}, 31_000)
@@ -61,27 +57,25 @@ def _route(design: hwgen.Design, bundle: Path) -> float:
     return clock["achieved"]
 
 
-def _cached(design: hwgen.Design, measure: Callable[[Path], float]) -> float:
-    key = require(YOSYS).version, design.target.order_code, design_verilog(design)
-    if design.fabric.deep:
-        key = *key[:2], key[2] + Path(ecp5_registers.__file__).read_text()
-    path = cache_folder() / "clocks" / hashlib.sha256(repr(key).encode()).hexdigest()
-    if not path.exists():
-        with generated(design) as bundle, staged(path) as scratch:
-            scratch.write_text(str(measure(bundle)))
-    return float(path.read_text())
+def _routed(design: hwgen.Design) -> float:
+    rewriting = Path(ecp5_registers.__file__).read_text() * design.fabric.deep
+    with generated(design) as bundle:
+        return remembered(
+            bundle, partial(_route, design, bundle), design.target.speed.name, rewriting
+        )
 
 
 def _logic_ns(sample: Sample) -> tuple[float, float]:
     design = _design(sample)
     estimated = hwgen.estimate(design).timing.logic_paths[0].ns
-    return estimated, _cached(design, lambda bundle: area(bundle)["logic_ns"])
+    with generated(design) as bundle:
+        return estimated, area(bundle)["logic_ns"]
 
 
 def _routed_mhz(sample: Sample) -> tuple[float, float]:
     design = _design(sample)
     estimated = hwgen.estimate(design).timing.fmax_mhz
-    return estimated, _cached(design, partial(_route, design))
+    return estimated, _routed(design)
 
 
 def _errors(
@@ -115,7 +109,7 @@ def deep_rates() -> Iterator[Figure]:
         ),
     }
     for name, design in designs.items():
-        timing, routed = hwgen.estimate(design).timing, _cached(design, partial(_route, design))
+        timing, routed = hwgen.estimate(design).timing, _routed(design)
         yield Figure(f"{name}: routed MHz, capped", min(routed, *timing.ceilings.values()))
         yield Figure(f"{name}: estimated MHz", timing.fmax_mhz)
 

@@ -12,16 +12,20 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from multiprocessing import get_context
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import hwgen
+from hwgen.bundle.bundle import digest
 from hwgen.tools.locate import YOSYS, require
+from hwgen.util.files import cache_folder, staged
 from hwgen.util.reports import cell_text
 
 _SHARED = Path(__file__).resolve().parents[2] / "shared"
 CORPUS = Path(os.environ.get("HWGEN_CORPUS", _SHARED / "corpus"))
 #: The script that all area targets are measured with. Without it, `hwgen synth` counts alike.
 AREA_SCRIPT = Path(os.environ.get("HWGEN_AREA", _SHARED / "tools" / "area"))
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -51,13 +55,29 @@ def generated(design: hwgen.Design) -> Iterator[Path]:
         yield hwgen.generate(design, Path(scratch, "bundle"))
 
 
-def area(bundle: Path) -> dict[str, float]:
-    """`lut`, `ff`, `dsp`, `bram36`, `uram` and `logic_ns` of a bundle on 7-series."""
-    if not AREA_SCRIPT.exists():
-        facts = hwgen.synth(bundle, tool="yosys").report.facts
-        return facts["measured"] | {"logic_ns": facts["logic_ns"]}
-    env = os.environ | require(YOSYS).env
-    return json.loads(subprocess.check_output([sys.executable, AREA_SCRIPT, bundle], env=env))
+def remembered(bundle: Path, measure: Callable[[], Result], *conditions: object) -> Result:
+    """What `measure` gives, kept in the cache under the bundle's Verilog and `conditions`."""
+    sources = json.loads((bundle / "manifest.json").read_text())["sources"]
+    files = [*(bundle / name for name in sources), *sorted(bundle.glob("*.mem"))]
+    key = require(YOSYS).version, conditions, [digest(file.read_bytes()) for file in files]
+    path = cache_folder() / "benchmarks" / digest(repr(key).encode())
+    if not path.exists():
+        with staged(path) as scratch:
+            scratch.write_text(json.dumps(measure()))
+    return json.loads(path.read_text())
+
+
+def area(bundle: Path, family: str = "xc7") -> dict[str, float]:
+    """`lut`, `ff`, `dsp`, `bram36`, `uram` and, on 7-series, `logic_ns` of a bundle."""
+
+    def measure() -> dict[str, float]:
+        if not AREA_SCRIPT.exists():
+            facts = hwgen.synth(bundle, tool="yosys").report.facts
+            return facts["measured"] | {"logic_ns": facts["logic_ns"]}
+        command = [sys.executable, AREA_SCRIPT, bundle, "--family", family]
+        return json.loads(subprocess.check_output(command, env=os.environ | require(YOSYS).env))
+
+    return remembered(bundle, measure, "area", family)
 
 
 def at_250_mhz(name: str, design: hwgen.Design) -> Iterator[Figure]:

@@ -1,11 +1,10 @@
 """Seeded random designs of every family, and what Yosys makes of them."""
 
-import hashlib
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from importlib import import_module
 from itertools import count as counter
 from pathlib import Path
@@ -13,11 +12,8 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 import hwgen
-from benchmarks.common import generated
-from hwgen.bundle.top import design_verilog
+from benchmarks.common import area, generated
 from hwgen.parts import Resources
-from hwgen.tools.locate import YOSYS, require
-from hwgen.util.files import cache_folder, staged
 from hwgen.util.progress import progress
 from testing.designs.options import varied
 
@@ -130,12 +126,7 @@ def resumed(
 
 
 def synthesized(sample: Sample) -> Resources:
-    """Yosys's counts, kept in the cache under the Verilog that they are for."""
     design = sample.design
-    key = require(YOSYS).version, design.target.fabric.name, design_verilog(design)
-    path = cache_folder() / "counts" / hashlib.sha256(repr(key).encode()).hexdigest()
-    if not path.exists():
-        with generated(design) as bundle, staged(path) as scratch:
-            measured = hwgen.synth(bundle, tool="yosys").measured
-            scratch.write_text(json.dumps(measured and asdict(measured)))
-    return Resources(**json.loads(path.read_text()))
+    with generated(design) as bundle:
+        counts = area(bundle, design.target.fabric.yosys_family)
+    return Resources(**{kind: n for kind, n in counts.items() if kind != "logic_ns"})

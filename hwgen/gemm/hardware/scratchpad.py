@@ -113,7 +113,8 @@ class Scratchpad(Block):
 
     @property
     def store(self) -> Memory:
-        return Memory(self.width, self.words, self.storage, self.fabric).for_clock()
+        shape = self.width, self.words, self.storage, self.fabric
+        return Memory(*shape, starts_undefined=True).for_clock()
 
     def ports(self) -> Ports:
         bit = Out(1)

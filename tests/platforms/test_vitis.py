@@ -59,6 +59,11 @@ def test_the_released_kernels_keep_their_names_arguments_and_banks(array, tmp_pa
     assert units["systolic_3x2_os_kernel"].kernel["protocol"] == "ap_ctrl_none"
 
 
+def test_the_report_gives_the_clock_that_is_linked(array, tmp_path):
+    assert board(array, "u50", output=tmp_path, clock=156.25).report.facts["clock_mhz"] == 156
+    assert "kernel_frequency=156\n" in (tmp_path / "link.cfg").read_text()
+
+
 def hooked(folder, hook, *setup):
     """Run one of the link's hooks on the linked kernels."""
     linked = link(folder)

@@ -47,6 +47,9 @@ def _remarks(request: Request, system: System) -> list[str]:
 
 
 def for_card(request: Request, card: Card, mhz: float) -> BoardResult:
+    if not card.is_embedded:
+        # `kernel_frequency` takes whole MHz.
+        mhz //= 1
     system = System(request.bundle, card, mhz)
     remarks = _remarks(request, system) + request.check_fit(system.cost())
     texts = system.verilog() | _scripts(system) | host_files(system)

@@ -18,6 +18,8 @@ from hwgen.util.scratch import scratch_folder
 #: The model is the class `Vtop` in "Vtop.h", whatever the top module's name.
 _MODEL = "Vtop"
 _FLAGS = ("--cc", "--exe", "--prefix", _MODEL, "-Wno-fatal", "-Wno-lint", "-Wno-style")
+#: A model in several files precompiles its own headers twice, which only a large one repays.
+_SPLIT = ("--output-split", "100000", "--output-split-cfuncs", "20000")
 #: Starts the name of each Verilog file in a build, so that none clashes with a harness file.
 _SOURCE = "source_"
 #: Make rules that precompile verilated.h, which takes most of a small design's build time. For a
@@ -91,7 +93,7 @@ def _search_flags() -> str:
 
 
 def _verilate(verilator: Program, folder: Path, arguments: list[str]) -> None:
-    command: list[str | Path] = [verilator.path, *_FLAGS, "-Mdir", ".", *arguments]
+    command: list[str | Path] = [verilator.path, *_FLAGS, *_SPLIT, "-Mdir", ".", *arguments]
     finished = execute(command, cwd=folder, env=verilator.env)
     if finished.status:
         sources = [name.removeprefix(_SOURCE) for name in arguments if name.startswith(_SOURCE)]

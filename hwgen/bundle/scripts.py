@@ -1,7 +1,9 @@
 """A bundle's scripts and constraints for other tools. Every name in them is a plain identifier."""
 
 from collections.abc import Sequence
+from itertools import groupby
 from math import lcm
+from operator import itemgetter
 
 from hwgen.bundle.crossings import crossing_constraints, crossings_name
 from hwgen.design import Design, floorplan_of
@@ -49,6 +51,18 @@ def floorplan_name(design: Design) -> str | None:
     return f"{design.top}_floorplan.xdc" if floorplan_of(design) else None
 
 
+def _pblocks(design: Design) -> str:
+    lines = []
+    for slr, layers in groupby(floorplan_of(design), key=itemgetter(0)):
+        pblock = f"{design.top}_pipeline_slr{slr}"
+        block = f"[get_pblocks {pblock}]"
+        lines += ["", f"create_pblock {pblock}", f"resize_pblock {block} -add SLR{slr}"]
+        for _, cells in layers:
+            found = f"[get_cells -hierarchical -filter {{{cells}}}]"
+            lines.append(f"add_cells_to_pblock {block} {found}")
+    return "".join(f"{line}\n" for line in lines)
+
+
 def uses_vivado(design: Design) -> bool:
     return design.target.fabric.yosys_family != "ecp5"
 
@@ -71,7 +85,7 @@ def synthesis_files(
     # of their own.
     if name := floorplan_name(design):
         usage = f"# Keeps each layer in its SLR. In your own design: read_xdc -ref {top} {name}\n"
-        files[name] = usage + floorplan_of(design)
+        files[name] = usage + _pblocks(design)
     return files
 
 

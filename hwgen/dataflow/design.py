@@ -18,7 +18,7 @@ from hwgen.dataflow.host_code import host_code
 from hwgen.dataflow.options import CnnOptions, ReusedPlanning
 from hwgen.dataflow.probes import probes, varied_frames
 from hwgen.dataflow.retraining import WAY_OUT, conformed
-from hwgen.design import Rate, Stage
+from hwgen.design import Floorplan, Rate, Stage
 from hwgen.design.model import (
     MODEL_FILE,
     READING_OPTIONS,
@@ -250,7 +250,7 @@ class Cnn(CnnOptions):
             return None
         return "control.loaded may start at 1. After power-up, load the weights whatever it says."
 
-    def floorplan(self) -> str:
+    def floorplan(self) -> Floorplan:
         return reports.floorplan(self.plan.instances, self.top)
 
     def host_code(self) -> dict[str, str]:

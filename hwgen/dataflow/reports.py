@@ -11,7 +11,7 @@ from hwgen.dataflow.hardware.loader import REGISTERS
 from hwgen.dataflow.hardware.windows import WindowLayer
 from hwgen.dataflow.port_names import has_one_of_each, port_names
 from hwgen.dataflow.stream_format import StreamFormat
-from hwgen.design import Stage
+from hwgen.design import Floorplan, Stage
 from hwgen.interface import CORE
 from hwgen.model import graph as g
 from hwgen.parts import Part
@@ -166,16 +166,13 @@ def manual(plan: PipelinePlan, graph: g.Graph, load_words: int) -> list[Section]
     return sections
 
 
-def floorplan(instances: Sequence[LayerInstance], top: str, parent: str = CORE) -> str:
-    """XDC that keeps each layer in its SLR. Streams cross between registers on both sides."""
+def floorplan(instances: Sequence[LayerInstance], top: str, parent: str = CORE) -> Floorplan:
+    """Streams cross between SLRs through registers on both sides."""
     # This filter matches the design's cells wherever `top` is instantiated, and no others.
     ours = f"(REF_NAME =~ {top}_* || ORIG_REF_NAME =~ {top}_*)"
-    lines = []
-    for slr in sorted({each.slr for each in instances if each.slr is not None}):
-        pblock = f"{top}_pipeline_slr{slr}"
-        block = f"[get_pblocks {pblock}]"
-        lines += ["", f"create_pblock {pblock}", f"resize_pblock {block} -add SLR{slr}"]
-        for name in (each.layer.name for each in instances if each.slr == slr):
-            cells = f"[get_cells -hierarchical -filter {{{ours} && NAME =~ *{parent}/{name}}}]"
-            lines.append(f"add_cells_to_pblock {block} {cells}")
-    return "".join(f"{line}\n" for line in lines)
+    return [
+        (slr, f"{ours} && NAME =~ *{parent}/{each.layer.name}")
+        for slr in sorted({each.slr for each in instances if each.slr is not None})
+        for each in instances
+        if each.slr == slr
+    ]

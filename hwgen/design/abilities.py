@@ -52,12 +52,16 @@ class Pipelined(Layered, Protocol):
         """Whether this design, or a slower or faster one, fits the part."""
 
 
+#: Each layer's SLR, in rising order, and the filter by which Vivado's `get_cells` finds the layer.
+Floorplan = list[tuple[int, str]]
+
+
 @runtime_checkable
 class Floorplanned(Protocol):
     """A design with layers that may lie in different SLRs."""
 
-    def floorplan(self) -> str:
-        """XDC that keeps each layer in its SLR, wherever the design is instantiated."""
+    def floorplan(self) -> Floorplan:
+        """Its filters hold wherever the design is instantiated."""
 
 
 class ProgramCheck(NamedTuple):
@@ -184,8 +188,8 @@ def host_work_of(design: Design) -> HostWork:
     return design.host_work() if isinstance(design, Layered) else HostWork()
 
 
-def floorplan_of(design: Design) -> str:
-    return design.floorplan() if isinstance(design, Floorplanned) else ""
+def floorplan_of(design: Design) -> Floorplan:
+    return design.floorplan() if isinstance(design, Floorplanned) else []
 
 
 def probes_of(design: Design) -> Probes:

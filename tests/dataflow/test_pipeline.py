@@ -110,8 +110,8 @@ def test_streams_cross_slrs_through_registers(tmp_path):
     slices = [each for each in design.plan.instances if "_slr" in each.layer.name]
     assert len(slices) == 2 * 2 * (slrs["add1"] - slrs["input1"])
     for each in design.plan.instances:
-        line = next(x for x in design.floorplan().splitlines() if f"/{each.layer.name}}}" in x)
-        assert f"pipeline_slr{each.slr}" in line
+        found = [slr for slr, cells in design.floorplan() if cells.endswith(f"/{each.layer.name}")]
+        assert found == [each.slr]
     x = np.random.default_rng(0).integers(-8, 8, (4, 6, 6, 2))
     check_stream(design, x, tmp_path, TRAFFIC[2])
 

@@ -18,6 +18,7 @@ from hwgen.dataflow.chain.interface import chain_interface, device_interface
 from hwgen.dataflow.chain.link import Link
 from hwgen.dataflow.chain.plan import ChainPlan, PartChain
 from hwgen.dataflow.design import Cnn
+from hwgen.design import Floorplan
 from hwgen.design.chains import footprint
 from hwgen.design.top import top_module
 from hwgen.hdl.block import Block
@@ -181,6 +182,6 @@ class ChainCnn(Cnn):
     def manual(self) -> list[Section]:
         return reports.manual(self.top, self.device_designs(), self.link) + super().manual()
 
-    def floorplan(self) -> str:
+    def floorplan(self) -> Floorplan:
         """Each device has its own."""
-        return ""
+        return []

@@ -9,7 +9,7 @@ from hwgen.dataflow import reports
 from hwgen.dataflow.chain.device import Device
 from hwgen.dataflow.chain.plan import ChainPlan
 from hwgen.dataflow.compiler.fusion import NodeGroup
-from hwgen.design import Design
+from hwgen.design import Design, Floorplan
 from hwgen.hdl.block import Block
 from hwgen.interface import CORE, Arrays, DirectedTest, Interface
 from hwgen.util.errors import InputError
@@ -58,7 +58,7 @@ class DeviceDesign(Design):
     def fits(self) -> bool:
         return self.chain.device_fits(self.index, self.target) and super().fits
 
-    def floorplan(self) -> str:
+    def floorplan(self) -> Floorplan:
         own = [each for each in self.chain.instances if each.group in self.groups]
         return reports.floorplan(own, self.top, "/".join([CORE, *self.block.path]))
 

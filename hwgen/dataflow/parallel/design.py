@@ -13,7 +13,7 @@ from hwgen.dataflow.parallel import reports
 from hwgen.dataflow.parallel.limits import WAY_OUT
 from hwgen.dataflow.parallel.plan import ParallelCompiler, ParallelPlan
 from hwgen.dataflow.probes import varied_sweep
-from hwgen.design import Stage
+from hwgen.design import Floorplan, Stage
 from hwgen.design.model import MODEL_FILE, input_arrays
 from hwgen.interface import Arrays, DirectedTest, Probes, Sweep
 from hwgen.model import host, host_report, storage
@@ -107,8 +107,8 @@ class ParallelCnn(Cnn):
     def core_manual(self) -> list[Section]:
         return reports.manual(self.graph) + host_report.long_constants(self.graph)
 
-    def floorplan(self) -> str:
-        return ""
+    def floorplan(self) -> Floorplan:
+        return []
 
     def attachments(self) -> dict[str, bytes]:
         return {MODEL_FILE: storage.dumps(self.graph)}

@@ -1,12 +1,11 @@
 """The kernels that Vitis links for a design: its own, a mover for each stream, and the monitor."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from hwgen.bundle.bundle import Bundle
-from hwgen.design import floorplan_of, stages_of
+from hwgen.design import Floorplan, floorplan_of, stages_of
 from hwgen.hdl.block import Block
 from hwgen.hdl.module import Style
 from hwgen.hdl.verilog import verilog_files
@@ -115,13 +114,10 @@ class System:
         return self.bank(f"0:{self.card.banks - 1}" if self.card.banks > 1 else 0)
 
     @cached_property
-    def floorplan(self) -> list[tuple[int, str]]:
-        """Each layer's SLR and the filter that finds it, from the bundle's own floorplan."""
+    def floorplan(self) -> Floorplan:
+        """The bundle's own, if that is for this card."""
         design = self.bundle.design
-        if design.target.id != self.card.part.id:
-            return []
-        lines = re.findall(r"_slr(\d+)\] \[get_cells .*?-filter \{(.*)\}\]", floorplan_of(design))
-        return [(int(slr), cells) for slr, cells in lines]
+        return floorplan_of(design) if design.target.id == self.card.part.id else []
 
     def _slr(self, is_input: bool) -> int | None:
         """The SLR of the pipeline's first layers or of its last, if they share one."""

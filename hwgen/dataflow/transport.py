@@ -16,6 +16,7 @@ from hwgen.design.model import model_outputs
 from hwgen.interface import (
     Arrays,
     Beats,
+    Deadline,
     DirectedTest,
     Expect,
     Flag,
@@ -131,7 +132,7 @@ class Frames:
         steps = [*_loading(weights), transfer]
         loading = 0 if weights is None else 4 * WINDOW_WORDS
         timeout = 2 * (self.plan.latency + self.plan.interval) + loading
-        deadline = self.plan.busy_latency + (count - 1) * self.plan.interval
+        deadline = Deadline(lambda: self.plan.busy_latency + (count - 1) * self.plan.interval)
         job = Job(steps, self._decode, timeout + 100, self._figures, self._locate, deadline)
         return replace(job, needs_reset=self.graph.is_stateful)
 

@@ -1,6 +1,7 @@
 """What a host does to run an operation: store the operands, queue the jobs, fetch the result."""
 
 from collections.abc import Sequence
+from math import ceil
 
 import numpy as np
 
@@ -9,9 +10,11 @@ from hwgen.gemm.operation import Operation
 from hwgen.gemm.placement import Descriptor, Matrix, Placement
 from hwgen.gemm.plan import EnginePlan
 from hwgen.gemm.registers import ERRORS, PRODUCT, WINDOWS, register_map
+from hwgen.gemm.timing import job_usage
 from hwgen.interface import (
     MEMORY_BYTES,
     Arrays,
+    Deadline,
     ExpectedRead,
     Fetch,
     Job,
@@ -23,6 +26,7 @@ from hwgen.interface import (
     Store,
     Write,
 )
+from hwgen.interface.memory import PROMPT_LATENCY, MemorySpeed
 from hwgen.numerics import IntFormat, pack_bits
 from hwgen.systolic.sparsity import POSITION_BITS, compress
 from hwgen.util.errors import CheckError, InputError
@@ -30,6 +34,8 @@ from hwgen.util.errors import CheckError, InputError
 #: Guard bytes of this value surround the operands and the result, to expose stray accesses.
 _FILLER = 0xFF
 _GUARD_BYTES = 128
+#: The cycles by which a job may exceed its estimate. The most that was measured is 4.
+_MODEL_ERROR = 10
 
 
 def placement_of(plan: EnginePlan, operation: Operation) -> Placement:
@@ -135,7 +141,7 @@ def cycle_figures(
 
 def engine_job(plan: EnginePlan, operation: Operation) -> Job:
     placement, registers = placement_of(plan, operation), register_map(plan)
-    jobs = (placement.job(index) for index in range(operation.layer.count))
+    jobs = [placement.job(index) for index in range(operation.layer.count)]
     queueing = [step for job in jobs for step in submit(plan, job)]
 
     def decode(replies: Sequence[Reply]) -> Arrays:
@@ -148,8 +154,13 @@ def engine_job(plan: EnginePlan, operation: Operation) -> Job:
         busy, stalled, _ = replies[-3].values.tolist()
         return cycle_figures(plan, operation, busy, stalled)
 
+    def most_cycles() -> int:
+        usages = (job_usage(plan, job, MemorySpeed(PROMPT_LATENCY)) for job in jobs)
+        return ceil(sum(usage.cycles + _MODEL_ERROR for usage in usages))
+
     steps = [*operand_steps(placement, operation), *queueing, *result_steps(placement)]
-    return Job(steps, decode, timeout(plan, operation.layer.k), figures)
+    deadline = Deadline(most_cycles, lambda replies: int(replies[-3].values[0]))
+    return Job(steps, decode, timeout(plan, operation.layer.k), figures, deadline=deadline)
 
 
 def self_test(plan: EnginePlan, operation: Operation, c: np.ndarray) -> SelfTest:

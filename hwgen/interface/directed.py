@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hwgen.interface.jobs import Beats, Fetch, JobStep, Read
+from hwgen.interface.jobs import Beats, Deadline, Fetch, JobStep, Read
 from hwgen.interface.probes import Probe
 
 
@@ -38,6 +38,8 @@ class DirectedTest:
     resets: bool = False
     #: As in a `Sweep`, from the last step on. A netlist lacks the registers, and skips the test.
     forced: Mapping[Probe, Sequence[int]] = field(default_factory=dict)
+    #: For a test at full rate.
+    deadline: Deadline | None = None
 
     @property
     def steps(self) -> list[JobStep]:

@@ -160,6 +160,18 @@ def streamed_cycles(replies: Sequence[Reply]) -> dict[str, float]:
 
 
 @dataclass(frozen=True)
+class Deadline:
+    """How long steps may take if the host never stalls, and memory has `PROMPT_LATENCY`."""
+
+    #: The most cycles from the first beat to the last. Only a bench asks, so it may take long.
+    cycles: Callable[[], int]
+    #: The design's own count, if it has one. The limit is then on that, which must cover all beats.
+    counter: Callable[[Sequence[Reply]], int] | None = None
+    #: The most cycles that the design loses for each that a beat comes late.
+    delay_factor: int = 1
+
+
+@dataclass(frozen=True)
 class Job:
     """The steps of one computation. They usually give the same result after any other job."""
 
@@ -173,8 +185,7 @@ class Job:
     figures: Callable[[Sequence[Reply]], dict[str, float]] = streamed_cycles
     #: Says where a failure began, given the payloads that passed each tap, by label.
     locate: Callable[[Mapping[str, Sequence[int]]], str | None] = lambda payloads: None
-    #: The most cycles from the first input beat to the last output beat, if the host never stalls.
-    deadline: int | None = None
+    deadline: Deadline | None = None
     #: About how many cycles the job takes, for a progress bar while the host only polls.
     expected_cycles: int | None = None
     #: What `hwgen run` reports besides the figures.

@@ -13,6 +13,8 @@ SLOW_CYCLES = 400
 PAGE_BYTES = 4096
 #: The cycles that memory takes to answer, unless an option says otherwise.
 USUAL_LATENCY = 40
+#: Those that the memory of `hwgen sim` takes when it is not late.
+PROMPT_LATENCY = 2
 
 
 class MemorySpeed(NamedTuple):

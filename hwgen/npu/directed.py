@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from hwgen.interface import (
     ERROR_ADDRESSES,
     SLOW_ADDRESSES,
     SLOW_CYCLES,
+    Deadline,
     DirectedTest,
     ExpectedRead,
     Fetch,
@@ -20,11 +22,13 @@ from hwgen.interface import (
     Store,
     Write,
 )
-from hwgen.npu import host, isa
+from hwgen.interface.memory import PROMPT_LATENCY
+from hwgen.npu import host, isa, timing
 from hwgen.npu.bad_programs import bad_endings, endless_ending, unused_data
 from hwgen.npu.isa import Buffer, Cause, Region, Unit
 from hwgen.npu.machine import ALIGNMENT, Machine
 from hwgen.npu.plan import NpuPlan
+from hwgen.npu.program import Program
 from hwgen.npu.random_programs import FEATURES, FULL_BUFFERS, RandomProgram, random_program
 from hwgen.npu.random_programs.transfers import setting_total
 from hwgen.npu.registers import ALIGNED, DEFAULT_TIMEOUT, REGISTERS
@@ -35,6 +39,8 @@ Script = list[JobStep | ExpectedRead]
 #: A soft reset comes within this many register reads of the start.
 _READS_BEFORE_RESET = 160
 _SOFT_RESETS = 6
+#: A program may take this factor of its estimate.
+_MODEL_FACTOR = 1.1
 
 _at, _mask = REGISTERS.address, REGISTERS.mask
 SOFT_RESET = Write(_at("control"), [_mask("reset")])
@@ -239,6 +245,21 @@ def _status(scripts: Scripts) -> DirectedTest:
     return replace(scripts.test(script), flag="irq", clear=Write(_at("status"), [_mask("ended")]))
 
 
+def _timed(scripts: Scripts, plan: NpuPlan, program: RandomProgram) -> DirectedTest:
+    """A run at full rate, which must keep to the timing model."""
+
+    def most_cycles() -> int:
+        constants = program.regions[Region.CONSTANTS].tobytes()
+        timed = Program(plan.machine, program.instructions, constants)
+        # The model takes regions and indices to be aligned. If not, a row may take one more beat.
+        rows = sum(x.rows for x in program.instructions if isinstance(x, isa.Load | isa.Store))
+        return ceil(_MODEL_FACTOR * timing.simulate(timed, plan, PROMPT_LATENCY).cycles) + rows
+
+    test = scripts.test(scripts.good_run("of a random program", program), [Read(_at("cycles"))])
+    deadline = Deadline(most_cycles, lambda replies: int(replies[-1].values[0]))
+    return replace(test, is_full_rate=True, deadline=deadline)
+
+
 def self_test(machine: Machine) -> SelfTest:
     """A short random program, which suits any model's bundle."""
     program = Scripts(machine, np.random.default_rng(0)).short_program()
@@ -264,7 +285,7 @@ def npu_tests(plan: NpuPlan, rng: np.random.Generator) -> dict[str, DirectedTest
         "status and interrupt": _status(scripts),
         **{f"random program: {feature}": random([feature], 6, 0.03) for feature in FEATURES},
         f"random program: {FULL_BUFFERS}": random([FULL_BUFFERS], 1, 0),
-        "random program at full rate": replace(random(FEATURES, 8, 0.1), is_full_rate=True),
+        "random program at full rate": _timed(scripts, plan, random_program(plan.machine, rng)),
         "random program with resets": replace(random(FEATURES, 4, 0), resets=True),
         "large regions": _large_regions(scripts),
         "empty and wasteful programs": _odd_programs(scripts),

@@ -1,6 +1,7 @@
 """The `snn` family: spiking cores, for a trained network or programmable."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
@@ -11,6 +12,7 @@ from numpy.typing import ArrayLike
 from hwgen.design import GoldenRun, HostWork, Rate, Stage
 from hwgen.interface import (
     Arrays,
+    Deadline,
     DirectedTest,
     Flag,
     Interface,
@@ -229,8 +231,10 @@ class Snn(SnnOptions):
 
     def core_job(self, inputs: Arrays) -> Job:
         if isinstance(self.plan, ProgrammablePlan):
-            return jobs.programmable_job(self.plan, inputs, self.timing.timeout)
-        return jobs.network_job(self.plan, self._scales, inputs["x"], self.timing.timeout)
+            job = jobs.programmable_job(self.plan, inputs, self.timing.timeout)
+        else:
+            job = jobs.network_job(self.plan, self._scales, inputs["x"], self.timing.timeout)
+        return replace(job, deadline=Deadline(partial(jobs.most_cycles, self.timing, inputs)))
 
     # Reports
 

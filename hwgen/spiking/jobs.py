@@ -7,9 +7,12 @@ import numpy as np
 
 from hwgen.interface import Arrays, Job, JobStep, Reply
 from hwgen.spiking import beats
-from hwgen.spiking.network import Network
+from hwgen.spiking.golden.network import simulate
+from hwgen.spiking.golden.programmable import run_core
+from hwgen.spiking.network import INPUT, Network
 from hwgen.spiking.plan import ChipPlan
 from hwgen.spiking.programmable import ProgrammablePlan
+from hwgen.spiking.timing import Timing
 
 
 def joined(
@@ -35,6 +38,18 @@ def network_job(
         return {"y": joined(network, outputs, scales)}
 
     return Job([beats.transfer(network, plan.encoded(x), plan.activation)], decode, timeout)
+
+
+def most_cycles(timing: Timing, inputs: Arrays) -> int:
+    """A bound on a job's cycles, from the spikes of the golden model."""
+    plan, network = timing.plan, timing.plan.network
+    x = plan.encoded(inputs["x"])
+    if isinstance(plan, ProgrammablePlan):
+        record, _ = run_core(network, inputs, plan.weight, plan.state)
+    else:
+        record = simulate(network, x, plan.state, network.names[1:])
+    counts = record.spikes | {INPUT: x != 0 if plan.quantizer else x}
+    return timing.most_cycles(counts, inputs.get("learn", np.zeros(len(x), int)))
 
 
 def read_back(plan: ProgrammablePlan, inputs: Arrays) -> tuple[str, ...]:

@@ -1,14 +1,15 @@
-"""What `hwgen sim` checks inside a network's cores: the tables, and the input of every neuron."""
+"""What `hwgen sim` checks inside a network's cores: the tables, and every neuron's values."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from hwgen.hdl.block import Block
 from hwgen.interface import Arrays, Contents, Probe, Probes, Samples, Sweep, sample_bytes
-from hwgen.numerics import pack_bits, unpack_bits
+from hwgen.numerics import IntFormat, pack_bits, unpack_bits
 from hwgen.spiking.golden.network import simulate
 from hwgen.spiking.hardware.chip import Chip
 from hwgen.spiking.hardware.memories import ram_latency
@@ -24,6 +25,8 @@ from hwgen.spiking.timing import Timing
 _HOLDERS = {"fanout": False, "synapses": False, "neurons": True}
 #: A sweep spreads its spikes over this many steps, and stops at about this many cycles.
 _SWEEP_STEPS, _SWEEP_CYCLES = 8, 250_000
+_SUM, _THRESHOLD = "the input of {} sums to", "the threshold of {} is"
+_VOLTAGE = "the voltage of {} is"
 
 
 def _tables(holder: Block, path: tuple[str, ...], is_swept: bool) -> Iterator[Contents]:
@@ -51,12 +54,14 @@ def _arriving(network: Network, spikes: Mapping[str, np.ndarray], name: str) -> 
     return sums
 
 
-def _by_population(plan: ChipPlan, core: int, samples: Sequence[int]) -> list[np.ndarray]:
-    """A core's sampled sums for each population, with a row for each complete step."""
-    units, slots = plan.layout.units, plan.layout.slots(core)
-    whole = samples[: len(samples) // sum(slots) * sum(slots)]
-    sums = unpack_bits(sample_bytes(whole, units * plan.total.bits), units, plan.total)
-    return np.split(sums.reshape(-1, sum(slots) * units), np.cumsum(slots)[:-1] * units, axis=1)
+def _by_population(
+    plan: ChipPlan, core: int, samples: Sequence[int], number: IntFormat, count: int
+) -> list[np.ndarray]:
+    """For each population, steps x slots x values: the low `count` values of a core's samples."""
+    slots, bits = plan.layout.slots(core), count * number.bits
+    whole = [x % (1 << bits) for x in samples[: len(samples) // sum(slots) * sum(slots)]]
+    values = unpack_bits(sample_bytes(whole, bits), count, number)
+    return np.split(values.reshape(-1, sum(slots), count), np.cumsum(slots)[:-1], axis=1)
 
 
 def _neurons_on(plan: ChipPlan, name: str, core: int) -> np.ndarray:
@@ -64,28 +69,80 @@ def _neurons_on(plan: ChipPlan, name: str, core: int) -> np.ndarray:
     return np.argsort(indices(plan.network, name))[plan.layout.on_core(name, core)]
 
 
-def _wrong_sum(plan: ChipPlan, spikes: Mapping[str, np.ndarray], samples: Samples) -> str | None:
-    network, faults = plan.network, []
-    arriving = {name: _arriving(network, spikes, name) for name in network.names[1:]}
-    for core in range(plan.layout.cores):
-        sums = _by_population(plan, core, samples.get(f"sums of core{core}", ()))
-        for order, (name, seen) in enumerate(zip(arriving, sums, strict=True)):
-            neurons = _neurons_on(plan, name, core)
-            expected = arriving[name].reshape(-1, network.size(name))[: len(seen), neurons]
-            for row, place in np.argwhere(seen[: len(expected), : len(neurons)] != expected)[:1]:
-                sample, step = divmod(row, spikes[name].shape[1])
-                fault = (
-                    f"the input of {name!r} neuron {neurons[place]} sums to {seen[row, place]} "
-                    f"for {expected[row, place]} at sample {sample}, step {step}"
-                )
-                faults.append((row, order, fault))
-    return min(faults)[-1] if faults else None
+class _Watched(NamedTuple):
+    """A value that a probe shows for each slot of a core, from these `units` of the slot."""
+
+    #: A phrase such as "the voltage of {} is".
+    wording: str
+    probe: Probe
+    core: int
+    number: IntFormat
+    units: range
+
+    def faults(
+        self, plan: ChipPlan, expected: Mapping[str, np.ndarray], samples: Samples
+    ) -> Iterator[tuple[int, int, str]]:
+        """Each population's first wrong value, after its step and the population's number."""
+        given = samples.get(self.probe.label, ())
+        seen = _by_population(plan, self.core, given, self.number, len(self.units))
+        for name in expected:
+            neurons, order = _neurons_on(plan, name, self.core), plan.network.number(name)
+            neurons = neurons[np.isin(np.arange(len(neurons)) % plan.layout.units, self.units)]
+            wanted = expected[name].reshape(-1, plan.network.size(name))[:, neurons]
+            steps, slots, units = seen[order - 1].shape
+            got = seen[order - 1].reshape(steps, slots * units)[: len(wanted), : len(neurons)]
+            for row, place in np.argwhere(got != wanted[: len(got)])[:1]:
+                sample, step = divmod(row, expected[name].shape[1])
+                start = self.wording.format(f"{name!r} neuron {neurons[place]}")
+                values = f"{got[row, place]} for {wanted[row, place]}"
+                yield row, order, f"{start} {values} at sample {sample}, step {step}"
 
 
-def _locate(plan: ChipPlan, inputs: Arrays, samples: Samples) -> str | None:
-    x = plan.encoded(inputs["x"])
-    record = simulate(plan.network, x, plan.state, plan.network.names[1:])
-    return _wrong_sum(plan, record.spikes | {INPUT: x}, samples)
+def _watched(plan: ChipPlan, chip: Chip) -> Iterator[_Watched]:
+    """A core's values in the order in which they are computed."""
+    for index, core in enumerate(chip.cores):
+        neurons, units = core.neurons, range(plan.layout.units)
+        probe = partial(Probe, path=(f"core{index}", "neurons"), low=("wiping",), kind=neurons.kind)
+        early = partial(probe, high=("valid",))
+        sums = early(f"sums of core{index}", data="sums", lag=neurons.sums_at)
+        yield _Watched(_SUM, sums, index, plan.total, units)
+        if "threshold" in dict(neurons.stores):
+            lag = neurons.used_at("threshold")
+            levels = early(f"thresholds of core{index}", data="threshold_store_value", lag=lag)
+            number = neurons.neuron.spans["threshold"].format
+            yield _Watched(_THRESHOLD, levels, index, number, units)
+        for unit in units if "voltage" in dict(neurons.neuron.layout) else ():
+            label = f"voltages of core{index}, unit {unit}"
+            states = probe(label, data=f"unit{unit}_after", high=("writing",))
+            yield _Watched(_VOLTAGE, states, index, plan.state, units[unit : unit + 1])
+
+
+def _first_wrong(
+    plan: ChipPlan, chip: Chip, expected: Mapping[str, Arrays], samples: Samples
+) -> str | None:
+    """`expected` has samples x steps x neurons, by wording and population."""
+    faults = (
+        fault
+        for each in _watched(plan, chip)
+        for fault in each.faults(plan, expected.get(each.wording, {}), samples)
+    )
+    return min(faults, key=lambda fault: fault[:2], default=(None,))[-1]
+
+
+def _sums(network: Network, spikes: Mapping[str, np.ndarray]) -> dict[str, Arrays]:
+    return {_SUM: {name: _arriving(network, spikes, name) for name in network.names[1:]}}
+
+
+def _locate(plan: ChipPlan, chip: Chip, inputs: Arrays, samples: Samples) -> str | None:
+    network, x = plan.network, plan.encoded(inputs["x"])
+    record = simulate(network, x, plan.state, network.names[1:], network.names[1:])
+    thresholds = {
+        each.name: np.broadcast_to(each.threshold.astype(np.int64), record.spikes[each.name].shape)
+        for each in network.populations
+        if each.fires
+    }
+    expected = {_THRESHOLD: thresholds, _VOLTAGE: record.voltages}
+    return _first_wrong(plan, chip, expected | _sums(network, record.spikes | {INPUT: x}), samples)
 
 
 def _fired(chip: Chip, core: int) -> Probe:
@@ -124,20 +181,23 @@ def sweeps(timing: Timing, rng: np.random.Generator) -> dict[str, Sweep]:
     if plan.quantizer:
         # Not a random value, which might round to zero and hide its weights.
         x = x * max(plan.quantizer.low, plan.quantizer.high, key=abs)
-    sweep = Sweep({"x": x}, forced, partial(_wrong_sum, plan, spikes | {INPUT: plan.encoded(x)}))
+    sent = spikes | {INPUT: plan.encoded(x)}
+
+    def locate(samples: Samples) -> str | None:
+        return _first_wrong(plan, timing.chip, _sums(network, sent), samples)
+
+    sweep = Sweep({"x": x}, forced, locate)
     return {"every source of spikes": sweep}
 
 
 def probes(plan: ChipPlan, chip: Chip) -> Probes:
-    signals, memories = [], list[Contents]()
+    memories = list[Contents]()
     for index, core in enumerate(chip.cores):
-        name, parts, neurons = f"core{index}", core.instances(), core.neurons
         for holder, is_swept in _HOLDERS.items():
-            memories += _tables(parts[holder], (name, holder), is_swept)
-        when = ("valid",), ("wiping",), neurons.sums_at
-        signals.append(Probe(f"sums of {name}", (name, "neurons"), "sums", *when, neurons.kind))
+            memories += _tables(core.instances()[holder], (f"core{index}", holder), is_swept)
     if plan.registers:
         # The host writes a programmable core's weights, and reads its voltages back.
         return Probes((), memories)
     forceable = [_fired(chip, core) for core in range(len(chip.cores))]
-    return Probes(signals, memories, partial(_locate, plan), forceable)
+    signals = [each.probe for each in _watched(plan, chip)]
+    return Probes(signals, memories, partial(_locate, plan, chip), forceable)

@@ -21,6 +21,10 @@ _STEP_END = 4
 _WAITING = 0.4
 #: The most events that can be in flight between the input port and the lanes.
 _IN_FLIGHT = 9
+#: The cycles that a learner adds to a step while it is off.
+_LEARNER_OFF = 1
+#: Added to a job's bound, which is otherwise exact for one core.
+_MARGIN = 4
 
 
 @dataclass(frozen=True)
@@ -120,6 +124,24 @@ class Timing:
 
     def step(self, rates: Mapping[str, np.ndarray]) -> float:
         return sum(self.phases(rates).values())
+
+    def most_cycles(self, counts: Mapping[str, np.ndarray], learns: np.ndarray) -> int:
+        """A bound on a job with these spikes, as samples x steps x neurons, after a reset.
+
+        The cores are taken to move in lockstep. `learns` has a flag for each sample.
+        """
+        network, (samples, steps, _) = self.plan.network, counts[INPUT].shape
+        # A reset acts as a clear. A host that writes registers first has waited for that.
+        clears = samples + (not self.plan.registers)
+        cycles = clears * self.clear + samples * steps * sum(map(self.update, network.names))
+        for name in network.names:
+            is_readout = name != INPUT and not network[name].fires
+            sent = np.ones_like(counts[name]) if is_readout else counts[name]
+            cycles += sent.sum(axis=(0, 1), dtype=np.int64) @ self.per_spike(name)
+        for at in np.ndindex(samples, steps) if self.chip.cores[0].learner else ():
+            rates = {name: x[at] for name, x in counts.items()}
+            cycles += self.learning(rates) if learns[at[0]] else _LEARNER_OFF
+        return int(cycles) + _MARGIN
 
     @property
     def timeout(self) -> int:

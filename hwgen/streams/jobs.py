@@ -1,7 +1,8 @@
 """A design's jobs and directed tests, as they run on the ports of its shell."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from math import ceil
 from typing import TypeVar
 
@@ -10,6 +11,7 @@ import numpy as np
 from hwgen.interface import (
     Arrays,
     Beats,
+    Deadline,
     DirectedTest,
     Expect,
     ExpectedRead,
@@ -106,13 +108,16 @@ def _timeout(plan: ShellPlan, cycles: int) -> int:
     return ceil((cycles + 200) * max(beats, 1) / min(plan.ratio or 1, 1))
 
 
-def _added_cycles(plan: ShellPlan, steps: Sequence[JobStep]) -> Iterator[float]:
+def _most_cycles(plan: ShellPlan, steps: Sequence[JobStep], own: Deadline) -> int:
     """At worst, the design stands still whenever a bus is slower than its own beats."""
+    cycles: float = own.cycles()
     for step in (step for step in steps if isinstance(step, Transfer)):
-        counts = {name: len(beats) for name, beats in step.send.items()}
-        for name, beats in (counts | {name: x.beats for name, x in step.receive.items()}).items():
-            slower = max(plan.bus_cycles(name, beats) - beats, 0)
-            yield slower + plan.latency(plan.core.stream(name)) + 2 / min(plan.ratio or 1, 1)
+        sent = {name: len(beats) for name, beats in step.send.items()}
+        for counts in sent, {name: expect.beats for name, expect in step.receive.items()}:
+            late = sum(max(plan.bus_cycles(name, n) - n, 0) for name, n in counts.items())
+            latency = max((plan.latency(plan.core.stream(name)) for name in counts), default=0)
+            cycles += latency + (late + 2 / min(plan.ratio or 1, 1)) * own.delay_factor
+    return ceil(cycles)
 
 
 def shell_job(plan: ShellPlan, job: Job) -> Job:
@@ -135,7 +140,7 @@ def shell_job(plan: ShellPlan, job: Job) -> Job:
         steps=[_step(plan, step) for step in job.steps],
         decode=decode,
         timeout=_timeout(plan, job.timeout),
-        deadline=job.deadline and job.deadline + ceil(sum(_added_cycles(plan, job.steps))),
+        deadline=job.deadline and Deadline(partial(_most_cycles, plan, job.steps, job.deadline)),
     )
 
 

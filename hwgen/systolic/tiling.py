@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from hwgen.interface import Arrays, Beats, Expect, Job, Reply, Transfer
+from hwgen.interface import Arrays, Beats, Deadline, Expect, Job, Reply, Transfer
 from hwgen.numerics import ceil_div, pack_bits, unpack_bits
 from hwgen.systolic.array import Array
 from hwgen.systolic.driver import padded
@@ -117,4 +118,7 @@ def matmul_job(array: Array, a: np.ndarray, b: np.ndarray, *, equal_tiles: bool 
         "b": _joined([b_beats] * len(row_panels)),
     }
     receive = {"c": Expect(len(lengths), int(lengths.sum()))}
-    return Job([Transfer(send, receive)], decode, 2 * array.latency, deadline=_cycles(array, send))
+    # A late beat waits for the turn of its row in a shared cell, or of its partial sum.
+    turns = geometry.row_lanes if isinstance(array, WsArray) else geometry.arithmetic.slots
+    deadline = Deadline(partial(_cycles, array, send), delay_factor=turns)
+    return Job([Transfer(send, receive)], decode, 2 * array.latency, deadline=deadline)

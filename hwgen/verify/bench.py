@@ -13,27 +13,28 @@ from cocotb.triggers import select
 
 from hwgen import catalog
 from hwgen.design import probes_of
-from hwgen.interface import Arrays, DirectedTest, Job, JobStep, Probe, Sweep
+from hwgen.interface import Arrays, Deadline, DirectedTest, Job, JobStep, Probe, Reply, Sweep
 from hwgen.util.errors import CheckError
 from hwgen.verify.checks import Check, plan, watched
 from hwgen.verify.compare import check_reads, first_difference
 from hwgen.verify.host import Host
 from hwgen.verify.inside import MemoryChecker, ProbedSignal, force
+from hwgen.verify.instruments import HOOKS, MOST_BUFFER_CYCLES
 from hwgen.verify.monitor import Monitor
-from hwgen.verify.power_up import POWER_UP
 
 #: Cycles added to the watchdog's timeout, for the host's own stalls.
 PAUSE_ALLOWANCE = 500
 #: How long outputs are watched for stray beats after the last job.
 TRAILING_CYCLES = 40
 #: A design whose output is blocked counts as full once nothing has moved for at most this long.
-BLOCKED_CYCLES = 2000
+BLOCKED_CYCLES = 1200
 #: The factor by which a job may exceed its deadline, which is only an estimate.
 DEADLINE_MARGIN = 1.02
 #: The reset check takes about `RESET_CYCLES` in all, with a number of resets between the other two.
 RESET_CYCLES, FEWEST_RESETS, MOST_RESETS = 3000, 2, 12
 
 SEED = int(os.environ["HWGEN_SEED"])
+POWERS_UP, IS_TIMED = bool(os.environ["HWGEN_POWER_UP"]), bool(os.environ["HWGEN_TIMED"])
 DESIGN = catalog.load(os.environ["HWGEN_BUNDLE"])
 CHECKS, PROBES = plan(DESIGN, SEED), probes_of(DESIGN)
 SIGNALS = watched(DESIGN, PROBES)
@@ -52,6 +53,7 @@ class Bench:
         self._dut, self._rng, self._memories = dut, rng, memory_checker(dut)
         self._monitor = Monitor(dut, DESIGN.interface())
         self._host = Host(dut, DESIGN.interface(), self._monitor)
+        self._hooks: Any = getattr(dut, HOOKS, None)
 
     async def fault_in(self, check: Check) -> str | None:
         """Run the check, and describe its first fault, if any."""
@@ -61,7 +63,12 @@ class Bench:
         )
         self._monitor.timeout = timeout + PAUSE_ALLOWANCE
         self._host.set_traffic(check.gaps, check.back_pressure, check.lateness, self._rng)
-        await (self._power_up() if hasattr(self._dut, POWER_UP) else self._host.reset(2))
+        # The first check has the values that an FPGA starts with, and X on idle inputs.
+        is_random = self._hooks is not None and (POWERS_UP or check is not CHECKS[0])
+        await (self._power_up() if is_random else self._host.reset(2))
+        return await self._run(check, jobs, timeout) or self._late_buffer()
+
+    async def _run(self, check: Check, jobs: list[Job], timeout: int) -> str | None:
         if check.directed_test:
             if not self._can_force(check.directed_test.forced):
                 return None
@@ -71,7 +78,7 @@ class Bench:
         return await self._monitored(self._run_jobs(check, jobs, timeout))
 
     async def _power_up(self) -> None:
-        """Draw all state at random, and give the shortest reset that a datasheet allows."""
+        """Draw the state at random, and give the shortest reset that a datasheet allows."""
         # The drivers leave X on idle payloads, which gates would spread.
         for pin in DESIGN.interface().pins():
             if pin.is_input and not pin.name.endswith(("valid", "ready")):
@@ -79,11 +86,18 @@ class Bench:
         await self._host.reset(2)
         # The drivers stop only when they see reset fall, and must not take a random `valid`.
         await self._host.idle(1)
-        self._dut[POWER_UP].seed.value = self._rng.getrandbits(32)
+        self._hooks.seed.value = self._rng.randrange(1, 1 << 32)
+        self._hooks.late.value = 0
         await self._host.reset(1)
         if DESIGN.fabric.deep:
             # The core's reset lags by a cycle, in which probes would sample random bits.
             await self._host.idle(1)
+
+    def _late_buffer(self) -> str | None:
+        text = b"" if self._hooks is None else self._hooks.late.value.to_bytes(byteorder="big")
+        if name := text.strip(b"\0").decode():
+            return f"{name} held a beat for {MOST_BUFFER_CYCLES} cycles, and did not offer it"
+        return None
 
     async def read_the_rest(self) -> None:
         """At the stated clock rates: a slow clock would multiply the time for a large table."""
@@ -121,17 +135,20 @@ class Bench:
         if check.blocks_outputs:
             idle_cycles = min(timeout, BLOCKED_CYCLES)
             await self._reset_during(steps, self._host.block_outputs(idle_cycles))
-            cocotb.start_soon(self._host.block_outputs(idle_cycles))
+            cocotb.start_soon(self._host.trickle_outputs(idle_cycles, self._rng))
         if check.is_full_rate:
             self._monitor.record(SIGNALS, self._memories)
         began = self._monitor.cycle
-        await self._verify(jobs, check.cases)
+        replies = await self._verify(jobs, check.cases)
         duration = self._monitor.cycle - began
         if check.is_full_rate:
-            self._check_deadline(jobs[0])
+            # The monitor may not yet have seen the last beat.
+            await self._host.idle(1)
+            self._check_cycles(jobs[0].deadline, replies)
             if self._internal_fault(jobs[0], check.cases[0]):
                 raise CheckError("the result is right, but an intermediate value is wrong")
         for moment in self._moments(duration) if check.resets else ():
+            self._host.draw_clocks(self._rng)
             await self._reset_during(steps, self._host.idle(moment), is_soft=check.is_soft)
             await self._verify(jobs, check.cases)
         await self._watch_idle()
@@ -151,10 +168,16 @@ class Bench:
         if fault := sweep.locate(self._monitor.tapped):
             raise CheckError(fault)
 
-    def _check_deadline(self, job: Job) -> None:
-        first, last = self._monitor.streamed or (0, 0)
-        if job.deadline and (cycles := last - first + 1) > job.deadline * DEADLINE_MARGIN:
-            raise CheckError(f"the job took {cycles} cycles, and should take {job.deadline}")
+    def _check_cycles(self, deadline: Deadline | None, replies: Sequence[Reply]) -> None:
+        if not (deadline and IS_TIMED):
+            return
+        cycles, most = self._monitor.working_cycles, deadline.cycles()
+        if deadline.counter:
+            if (counted := deadline.counter(replies)) < cycles:
+                raise CheckError(f"the job took {cycles} cycles, but its counter says {counted}")
+            cycles = counted
+        if cycles > most * DEADLINE_MARGIN:
+            raise CheckError(f"the job took {cycles} cycles, and should take at most {most}")
 
     async def _reset_during(
         self, steps: Sequence[JobStep], until: Any, *, is_soft: bool = False
@@ -171,7 +194,8 @@ class Bench:
     async def _run_directed_test(self, directed_test: DirectedTest) -> None:
         legal_steps = directed_test.steps[:-1] if directed_test.flag else directed_test.steps
         began = self._monitor.cycle
-        check_reads(directed_test, await self._host.run(legal_steps))
+        check_reads(directed_test, replies := await self._host.run(legal_steps))
+        self._check_cycles(directed_test.deadline, replies)
         for moment in self._moments(self._monitor.cycle - began) if directed_test.resets else ():
             await self._reset_during(legal_steps, self._host.idle(moment))
             check_reads(directed_test, await self._host.run(legal_steps))
@@ -197,24 +221,26 @@ class Bench:
                 await self._host.reset(1)
         await self._watch_idle()
 
-    async def _verify(self, jobs: Sequence[Job], cases: Sequence[Arrays]) -> None:
+    async def _verify(self, jobs: Sequence[Job], cases: Sequence[Arrays]) -> list[Reply]:
+        """Returns the last job's replies."""
         if len(jobs) > 1 and any(job.needs_reset for job in jobs):
             for job, inputs in zip(jobs, cases, strict=True):
-                await self._verify([job], [inputs])
+                replies = await self._verify([job], [inputs])
                 await self._host.reset(1)
-            return
-        replies = iter(await self._host.run([step for job in jobs for step in job.steps]))
+            return replies
+        every = iter(await self._host.run([step for job in jobs for step in job.steps]))
         for job, inputs in zip(jobs, cases, strict=True):
-            outputs = job.decode(list(islice(replies, len(job.steps))))
+            outputs = job.decode(replies := list(islice(every, len(job.steps))))
             if difference := first_difference(outputs, DESIGN.golden(inputs)):
                 raise CheckError(difference)
+        return replies
 
 
 @cocotb.test()
 @cocotb.parametrize(index=range(len(CHECKS)))
 async def check(dut: Any, index: int) -> None:
     bench = Bench(dut, random.Random(f"{SEED} {index}"))
-    if index == 0 and not hasattr(dut, POWER_UP):
+    if index == 0 and not POWERS_UP:
         await memory_checker(dut).read_initial()
     fault = await bench.fault_in(CHECKS[index])
     if index == len(CHECKS) - 1 and not fault:

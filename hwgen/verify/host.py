@@ -38,6 +38,8 @@ from hwgen.verify.monitor import Monitor
 _RUNS = (1, 1, 1, 1, 1, 1, 2, 3, 5, 17)
 #: Register accesses that are issued without waiting for each other.
 _WORDS_IN_FLIGHT = 8
+#: How often a design that is full may send a few results, before it may send them all.
+_TRICKLES = 24
 
 
 def _pauses(share: float, seed: float) -> Iterator[bool]:
@@ -112,28 +114,43 @@ class Host:
     ) -> None:
         """Without stalls the clocks have their stated rates, so that cycles can be checked."""
         if gaps or back_pressure:
-            self._clocks.draw_ratios(rng)
+            self.draw_clocks(rng)
         else:
             self._clocks.restore_ratios()
         if self._interface.memory:
             self._memory.lateness, self._memory.rng = lateness, random.Random(rng.random())
+            self._memory.set_prompt(not (gaps or back_pressure))
         for drivers, share in ((self._senders, gaps), (self._receivers, back_pressure)):
             for driver in drivers:
                 driver.set_pause_generator(_pauses(share, rng.random()) if share else None)
                 driver.pause = False
 
     async def block_outputs(self, cycles: int) -> None:
-        """Hold `ready` low on the results until there has been no handshake for `cycles`."""
-        for sink in self._result_sinks:
-            sink.pause = True
+        """Hold `ready` low on the results, and wait until nothing has moved for `cycles`."""
+        self._pause_results(True)
         # Many register writes may come before the first beat.
         while not self._monitor.has_moved_data:
             await self.idle(16)
         while self._monitor.cycle - self._monitor.last_progress < cycles:
             await self.idle(16)
         self._monitor.progressed()
+
+    async def trickle_outputs(self, cycles: int, rng: random.Random) -> None:
+        """Block the results, then take a few at a time, to stall the design in many states."""
+        await self.block_outputs(cycles)
+        for _ in range(_TRICKLES):
+            self._pause_results(False)
+            await self.idle(rng.randint(1, 4))
+            self._pause_results(True)
+            await self.idle(cycles // _TRICKLES + 2)
+        self._pause_results(False)
+
+    def _pause_results(self, pause: bool) -> None:
         for sink in self._result_sinks:
-            sink.pause = False
+            sink.pause = pause
+
+    def draw_clocks(self, rng: random.Random) -> None:
+        self._clocks.draw_ratios(rng)
 
     async def idle(self, cycles: int) -> None:
         await ClockCycles(self._clock, cycles)

@@ -70,6 +70,10 @@ class Memory:
         self._tasks: list[Any] = []
         self._unanswered = 0
 
+    def set_prompt(self, is_prompt: bool) -> None:
+        """A prompt memory takes write addresses far ahead of their data, as estimates assume."""
+        self.aw.queue_occupancy_limit = _OUTSTANDING if is_prompt else 2
+
     def restart(self) -> None:
         """Drop all bursts. Call this at the end of each reset."""
         for task in self._tasks:

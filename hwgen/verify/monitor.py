@@ -65,8 +65,11 @@ class Monitor:
         self.limits = dict.fromkeys(self._outputs, 0)
         #: The payloads that have passed each probe, once `record` has been called.
         self.tapped: dict[str, list[int]] = {}
-        #: The cycles of the first and the latest beat on any stream.
-        self.streamed: tuple[int, int] | None = None
+        #: The cycles from the first stream or memory handshake to the latest. A pause in which the
+        #: host writes a register does not count.
+        self.working_cycles = 0
+        self._last_worked: int | None = None
+        self._has_streamed = False
         self._streams = {stream.prefix for stream in interface.streams}
         self._dut, self._signals = dut, list[ProbedSignal]()
         self._memories: MemoryChecker | None = None
@@ -179,8 +182,14 @@ class Monitor:
             if valid and ready:
                 moved.append(channel.name)
         self.beats.update(moved)
-        if self._streams.intersection(moved):
-            self.streamed = self.streamed[0] if self.streamed else self.cycle, self.cycle
+        if not moved:
+            return
+        self._has_streamed |= not self._streams.isdisjoint(moved)
+        if not all(name.startswith(self._register_port) for name in moved):
+            self.working_cycles += self.cycle - (self._last_worked or self.cycle - 1)
+            self._last_worked = self.cycle
+        elif f"{self._register_port}_w" in moved:
+            self._last_worked = None
         # While a flag is expected, output beats are no progress: endless ones must still time out.
         idle = (self._register_port, *self._outputs) if self._expected else self._register_port
         if not all(name.startswith(idle) for name in moved):
@@ -191,7 +200,7 @@ class Monitor:
             if signal.clock == clock:
                 signal.sample()
         # Any weights that the host loads are in place before the first beat.
-        if self._memories and self.streamed:
+        if self._memories and self._has_streamed:
             self._memories.sample(clock)
 
     def _sample(self) -> None:

@@ -1,24 +1,22 @@
-"""Verilog whose registers and RAMs the bench can fill with random bits, as on a chip at power-up.
+"""Verilog that fills registers and RAMs with random bits, as on a chip at power-up.
 
-Random bits, unlike X, neither hide a fault behind an `if` nor invent one in a gate.
+Random bits, unlike X, neither hide a fault behind an `if` nor invent one in a gate. They are drawn
+again whenever the bench changes the seed.
 """
 
 import re
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Iterable
 
-from hwgen.bundle.bundle import Bundle
+from hwgen.verify.instruments import HOOKS
 
-#: An instance in the top module. All state is drawn again whenever its `seed` changes.
-POWER_UP = "hwgen_power_up"
-
-_TRIGGER = f"module {POWER_UP};\n  reg [31:0] seed /*verilator public_flat_rw*/ = 0;\nendmodule\n"
-_MODULE = re.compile(r"^module (\S+?)[ (].*?(?=^endmodule)", re.MULTILINE | re.DOTALL)
 _STATE = re.compile(
     r"^\s*(?:\(\*(?P<attributes>[^*]*)\*\)\s+)?(?:output\s+)?reg\s+(?:\[(?P<high>\d+):0\]\s+)?"
     r"(?P<name>\w+)(?:\s+\[0:(?P<last>\d+)\])?",
     re.MULTILINE,
 )
+#: What follows the name of a register that hwgen declared. An edit may call other things `reg`.
+_INITIAL_VALUE = re.compile(r" = \d+'[bdh]\w+\s*([,;)]|//)")
+_BLOCK_RESET = re.compile(r"^  input  wire (rst|\w+_aresetn)\b", re.MULTILINE)
 
 
 def _drawn(state: re.Match[str]) -> str:
@@ -31,24 +29,26 @@ def _drawn(state: re.Match[str]) -> str:
     return f"{loop} {state['name']}[hwgen_word] <= {value};"
 
 
-def _with_power_up(text: str, top: str) -> str:
-    def extended(module: re.Match[str]) -> str:
-        found = _STATE.finditer(module[0])
-        draws = [_drawn(state) for state in found if "rom_style" not in (state["attributes"] or "")]
-        lines = [f"{POWER_UP} {POWER_UP} ();"] * (module[1] == top)
-        if draws:
-            lines += ["integer hwgen_seed, hwgen_word;", f"always @({POWER_UP}.seed) begin"]
-            # Without an argument, `$random` differs from instance to instance.
-            lines += [f"  {line}" for line in (f"hwgen_seed = $random ^ {POWER_UP}.seed;", *draws)]
-            lines.append("end")
-        return module[0] + "".join(f"  {line}\n" for line in lines)
-
-    return _MODULE.sub(extended, text)
+def _draws(states: Iterable[re.Match[str]]) -> list[str]:
+    if not (draws := list(map(_drawn, states))):
+        return []
+    # Without an argument, `$random` differs from instance to instance.
+    body = (f"  {line}" for line in (f"hwgen_seed = $random ^ {HOOKS}.seed;", *draws))
+    # A simulator may also take the seed's initial value for a change.
+    start = f"always @({HOOKS}.seed) if ({HOOKS}.seed != 0) begin"
+    return ["integer hwgen_seed, hwgen_word;", start, *body, "end"]
 
 
-def with_random_power_up(bundle: Bundle, folder: Path) -> Bundle:
-    """A copy of `bundle` in the new `folder`, which starts each check from a random state."""
-    for path in bundle.copied(folder).source_paths():
-        path.write_text(_with_power_up(path.read_text("utf-8", "replace"), bundle.top), "utf-8")
-    (folder / f"{POWER_UP}.v").write_text(_TRIGGER)
-    return replace(bundle, folder=folder, sources=(*bundle.sources, f"{POWER_UP}.v"))
+def random_state(name: str, text: str) -> list[str]:
+    """An instrument for all registers and RAMs."""
+    return _draws(x for x in _STATE.finditer(text) if "rom_style" not in (x["attributes"] or ""))
+
+
+def random_control(top: str, name: str, text: str) -> list[str]:
+    """An instrument for the registers of blocks with a reset, which must work from any state.
+
+    The top module is left alone, since a user's logic there may rely on an FPGA's power-up values.
+    """
+    if name == top or not _BLOCK_RESET.search(text):
+        return []
+    return _draws(x for x in _STATE.finditer(text) if _INITIAL_VALUE.match(text, x.end()))

@@ -5,6 +5,7 @@ import shlex
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from xml.etree import ElementTree
@@ -19,7 +20,7 @@ from hwgen.design.power_up import setup_notes_of
 from hwgen.interface import Transfer
 from hwgen.tools.locate import ICARUS, VERILATOR, find
 from hwgen.tools.process import execute
-from hwgen.util.errors import HwgenError, InputError, ToolError, unknown
+from hwgen.util.errors import CheckError, HwgenError, InputError, ToolError, unknown
 from hwgen.util.files import staged
 from hwgen.util.progress import progress
 from hwgen.util.reports import Report, Section
@@ -28,8 +29,9 @@ from hwgen.verify.cell_netlist import in_cells
 from hwgen.verify.checks import Check, plan
 from hwgen.verify.coverage import Coverage
 from hwgen.verify.images import ImageCheck
+from hwgen.verify.instruments import buffer_rate, instrumented
 from hwgen.verify.netlist import synthesized
-from hwgen.verify.power_up import with_random_power_up
+from hwgen.verify.power_up import random_control, random_state
 from hwgen.verify.reads import Reads
 from hwgen.verify.simulators import Simulation, cocotb_env, on_icarus, on_verilator
 
@@ -145,19 +147,33 @@ def read_faults(results: Path) -> list[str | None]:
     return [None if e is None else e.get("message") or e.get("type") or e.tag for e in failures]
 
 
-def bench_env(bundle: Bundle, seed: int, scratch: Path) -> dict[str, str]:
+def with_instruments(bundle: Bundle, folder: Path, *, power_up: bool = False) -> Bundle:
+    """The Verilog to compile. A bundle without digests predates the promises that they check."""
+    if power_up:
+        return instrumented(bundle, folder, random_state, buffer_rate)
+    if not bundle.digests:
+        return bundle
+    return instrumented(bundle, folder, partial(random_control, bundle.top), buffer_rate)
+
+
+def bench_env(
+    bundle: Bundle, seed: int, scratch: Path, *, power_up: bool = False
+) -> dict[str, str]:
     """The variables that make a simulator run the bench, and write its results in `scratch`."""
     return cocotb_env(bundle.top, "hwgen.verify.bench", scratch / RESULTS_FILE) | {
         "HWGEN_BUNDLE": str(bundle.folder.resolve()),
         "HWGEN_SEED": str(seed),
         "HWGEN_READS": str(scratch / READS_FILE),
+        "HWGEN_POWER_UP": "1" * power_up,
+        # The first release wrote no digests, and its hardware may take other cycles.
+        "HWGEN_TIMED": "1" * bool(bundle.digests),
     }
 
 
 def _run_bench(
-    bundle: Bundle, simulation: Simulation, seed: int, checks: int, scratch: Path
+    bundle: Bundle, simulation: Simulation, env: dict[str, str], checks: int, scratch: Path
 ) -> list[str | None]:
-    env, begun = bench_env(bundle, seed, scratch) | simulation.env, iter(range(checks))
+    env, begun = env | simulation.env, iter(range(checks))
     with progress(f"Simulating {bundle.top}", checks) as advance:
 
         def on_line(line: str) -> None:
@@ -190,13 +206,23 @@ def bench(
         tested = synthesized(bundle, scratch / "netlist") if netlist else bundle
         if cells:
             tested = in_cells(bundle, cells, scratch / "cells")
-        if cells or random_power_up:
-            tested = with_random_power_up(tested, scratch / "power_up")
-        if simulator == "icarus":
-            simulation = on_icarus(tested, scratch, dump if waves else None)
+
+        def compiled(verilog: Bundle) -> Simulation:
+            if simulator == "icarus":
+                return on_icarus(verilog, scratch, dump if waves else None)
+            return on_verilator(verilog, dump if waves else None, counts if coverage else None)
+
+        if (power_up := bool(cells or random_power_up)) or not (netlist or coverage):
+            try:
+                simulation = compiled(with_instruments(tested, scratch / "v", power_up=power_up))
+            except CheckError:
+                # A syntax error is reported with the line of the user's own file.
+                compiled(tested)
+                raise
         else:
-            simulation = on_verilator(tested, dump if waves else None, counts if coverage else None)
-        faults = _run_bench(tested, simulation, seed, len(checks), scratch)
+            simulation = compiled(tested)
+        env = bench_env(tested, seed, scratch, power_up=power_up)
+        faults = _run_bench(tested, simulation, env, len(checks), scratch)
         reads = Reads.load(scratch / READS_FILE)
         covered = Coverage.read(counts) if coverage else None
         if kept_waves:
@@ -207,7 +233,7 @@ def bench(
         skipped = {x.name for x in checks if x.directed_test and x.directed_test.forced}
         by_check = {name: fault for name, fault in by_check.items() if name not in skipped}
     result = SimResult(bundle.folder, simulator, seed, by_check, kept_waves, netlist, covered)
-    if cells or random_power_up:
+    if power_up:
         notes = [f"The cells are those of {cells.library.name}, with no delays."] if cells else []
         notes += ["Each check began with random bits in every register and RAM."]
         result = replace(

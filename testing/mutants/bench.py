@@ -7,7 +7,14 @@ from hwgen.tools.process import execute
 from hwgen.util.scratch import scratch_folder
 from hwgen.verify.checks import plan
 from hwgen.verify.reads import Reads
-from hwgen.verify.sim import READS, READS_FILE, RESULTS_FILE, bench_env, read_faults
+from hwgen.verify.sim import (
+    READS,
+    READS_FILE,
+    RESULTS_FILE,
+    bench_env,
+    read_faults,
+    with_instruments,
+)
 from hwgen.verify.simulators import on_verilator
 
 #: The environment variable that names a file of each mutant's folder and number.
@@ -32,8 +39,8 @@ def verdicts(intact, mutants, seed):
     """The intact design runs first, and must pass."""
     bundle, every = intact.bundle, [intact, *mutants]
     names = [check.name for check in plan(bundle.design, seed)]
-    simulation = on_verilator(bundle, None, None)
     with scratch_folder() as scratch:
+        simulation = on_verilator(with_instruments(bundle, scratch / "verilog"), None, None)
         listed = scratch / "mutants.json"
         listed.write_text(json.dumps([(str(x.bundle.folder), x.number) for x in every]))
         env = bench_env(bundle, seed, scratch) | simulation.env | {MUTANTS: str(listed)}

@@ -10,7 +10,7 @@ import os
 import resource
 from pathlib import Path
 
-from hwgen.verify.bench import CHECKS, DESIGN, check
+from hwgen.verify.bench import CHECKS, DESIGN, Bench, check
 from hwgen.verify.sim import READS_FILE, RESULTS_FILE
 from testing.mutants.bench import MUTANTS
 from testing.mutants.faults import SWITCH
@@ -18,9 +18,15 @@ from testing.mutants.faults import SWITCH
 __all__ = ["check"]
 
 
+async def _no_origin(bench, inputs):
+    return None
+
+
 def _fork():
     """Returns only in the copies. Each one's results end in a folder of their own."""
     listed, seconds = Path(os.environ[MUTANTS]), resource.RLIM_INFINITY
+    # Only whether a check fails counts, so none runs again to find where.
+    Bench.origin = _no_origin
     # This fills the design's caches for all copies.
     for inputs in CHECKS[0].cases:
         DESIGN.job(inputs), DESIGN.golden(inputs)

@@ -130,7 +130,7 @@ class Neurons(Block):
     earliest_sums: int
 
     class Ports(Record):
-        # `hwgen sim` probes `valid`, `wiping`, `sums` and `o` by name, in stored bundles too.
+        # `hwgen sim` probes some ports and signals by name, in stored bundles too: see probes.py.
         valid: Signal
         last: Signal
         #: High during a CLEAR, which zeroes each state.
@@ -178,9 +178,13 @@ class Neurons(Block):
         needs = [store.latency - used_at[name] for name, store in self.stores]
         return max(self._state_latency, self.earliest_sums - used_at["sum"], *needs)
 
+    def used_at(self, name: str) -> int:
+        """Cycles from `slot` until the units use the sum, or a parameter."""
+        return self._before_at + self.neuron.input_cycles[name]
+
     @property
     def sums_at(self) -> int:
-        return self._before_at + self.neuron.input_cycles["sum"]
+        return self.used_at("sum")
 
     @property
     def latency(self) -> int:

@@ -5,16 +5,16 @@ from statistics import median
 
 import hwgen
 from benchmarks.common import Figure, generated, main
-from benchmarks.samples import Sample, in_parallel, samples, synthesized
+from benchmarks.samples import Sample, in_parallel, samples, synthesized, varied_samples
 from testing.branched_graphs import BranchedGrower
 from testing.designs.small import SMALL
 from testing.graphs import folded_at_random
 from testing.looped_graphs import LoopedGrower
 
 #: Once a design has led to a change in a cost model, its family needs new seeds.
-SERIES7 = samples({"gemm": 6, "cnn": 18}, 7000) + samples({"snn": 16}, 9000)
-SERIES7 += samples({"systolic": 20}, 12_000)
-ULTRASCALE = samples({"systolic": 3, "gemm": 1, "cnn": 3, "snn": 3}, 8000, part="xczu7ev")
+PLAIN = samples({"systolic": 20, "gemm": 6, "cnn": 18, "snn": 16}, 50_000)
+VARIED = varied_samples({"systolic": 4, "pumped": 4, "cnn": 4, "latency": 4, "snn": 4}, 51_000)
+ULTRASCALE = samples({"systolic": 3, "gemm": 1, "cnn": 3, "snn": 3}, 54_000, part="xczu7ev")
 
 
 def _errors(designs: list[Sample]) -> list[dict[str, float]]:
@@ -36,16 +36,27 @@ def _inexact(label: str, errors: list[dict[str, float]]) -> Iterator[Figure]:
         yield Figure(f"{label}: designs whose {kind} is not exact", wrong, at_most=0)
 
 
+def _spread(label: str, errors: list[dict[str, float]]) -> Iterator[Figure]:
+    for kind in ("lut", "ff"):
+        values = [error[kind] for error in errors]
+        yield Figure(f"{label}: median {kind} error, %", median(values), at_most=5)
+        yield Figure(f"{label}: worst {kind} error, %", max(values), at_most=15)
+
+
 def series7() -> Iterator[Figure]:
-    errors = _errors(SERIES7)
+    errors = _errors(PLAIN)
     yield from _inexact("xc7", errors)
-    for family in ("all", *dict.fromkeys(sample.family for sample in SERIES7)):
-        pairs = zip(SERIES7, errors, strict=True)
-        chosen = [error for sample, error in pairs if family in ("all", sample.family)]
-        for kind in ("lut", "ff"):
-            values = [error[kind] for error in chosen]
-            yield Figure(f"xc7, {family}: median {kind} error, %", median(values), at_most=5)
-            yield Figure(f"xc7, {family}: worst {kind} error, %", max(values), at_most=15)
+    yield from _spread("xc7, all", errors)
+    for family in dict.fromkeys(sample.family for sample in PLAIN):
+        pairs = zip(PLAIN, errors, strict=True)
+        yield from _spread(f"xc7, {family}", [e for sample, e in pairs if sample.family == family])
+
+
+def varied() -> Iterator[Figure]:
+    """Designs with deep pipelines, pumped DSPs, packed streams, soft resets and bus clocks."""
+    errors = _errors(VARIED)
+    yield from _inexact("xc7, varied", errors)
+    yield from _spread("xc7, varied", errors)
 
 
 def ultrascale() -> Iterator[Figure]:
@@ -79,4 +90,4 @@ def loops_and_ports() -> Iterator[Figure]:
 
 
 if __name__ == "__main__":
-    main(series7, ultrascale, ultra_ram, loops_and_ports)
+    main(series7, varied, ultrascale, ultra_ram, loops_and_ports)

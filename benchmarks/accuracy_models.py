@@ -64,12 +64,11 @@ DEVELOPMENT = [
     _cnn("kws_w3a3", 2000),
     _cnn("kws_w3a3", 130),
     _cnn("resnet8_int8", 8192, part=LARGE),
-    _cnn("cnv_w1a1_random", 2048, part=LARGE, pipelining="deep"),
     _npu(8, 8, scratchpad=16, pipelining="deep"),
     _npu(16, 16, bus_width=128),
     _npu(32, 64, bus_width=256, mac="packed", part=LARGE),
 ]
-#: Other models and other NPUs. One that leads to a change in a cost model moves to `DEVELOPMENT`.
+#: Other models and sizes. One that leads to a change in a cost model moves to `DEVELOPMENT`.
 HELD_OUT = [
     _cnn("autoencoder_int8", 1000),
     _cnn("tfc_w2a2", 64, pipelining="deep"),
@@ -80,6 +79,7 @@ HELD_OUT = [
     _cnn("resnet8_pow2", 32_768, reloadable=True),
     _cnn("resnet8_pow2", 8192, part=LARGE, pipelining="deep"),
     _cnn("ssd_int8", 500_000, part=LARGE, host_fallback=True),
+    _cnn("cnv_w1a1_random", 2048, part=LARGE, pipelining="deep"),
     _npu(4, 4, scratchpad=16),
     _npu(8, 16, scratchpad=64, double_pump=True),
     _npu(16, 32, scratchpad=128, weight_bits=4, part=LARGE, pipelining="deep"),

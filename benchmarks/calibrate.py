@@ -10,21 +10,25 @@ from pathlib import Path
 import numpy as np
 from scipy.optimize import lsq_linear
 
-from benchmarks.samples import in_parallel, samples, synthesized
+from benchmarks.accuracy_models import DEVELOPMENT
+from benchmarks.samples import in_parallel, synthesized, varied_samples
 from hwgen.blocks.memory import Bank
+from hwgen.dataflow.parallel.datapath import Datapath
 from hwgen.hdl import calibration
 from hwgen.hdl.block import Block
 from hwgen.parts import Resources
 from hwgen.util.files import staged
 from testing.blocks import block_classes
 
-#: The accuracy benchmark takes its designs from other seeds.
-TRAINING = samples({"systolic": 24, "pumped": 10, "gemm": 4, "cnn": 24, "snn": 18}, first_seed=0)
-#: How firmly a factor is held at 1, so that a block which is small in every sample stays there.
-STIFFNESS = 0.3
+RANDOM = {"systolic": 18, "pumped": 6, "gemm": 4, "cnn": 18, "snn": 14, "latency": 4, "ports": 2}
+#: The accuracy benchmarks take other seeds and other models.
+TRAINING = [*varied_samples(RANDOM, first_seed=0), *DEVELOPMENT]
+#: How firmly a factor is held at 1. If it is less, blocks that occur together trade their factors,
+#: and designs that are left out of the fit come out worse.
+STIFFNESS = 0.6
 KINDS = "lut", "ff"
-#: A bank is a count of primitives, which is held to Vivado's reports and takes no factor.
-EXACT = Bank.__name__
+#: These count primitives or mapped LUTs, and take no factor.
+EXACT = Bank.__name__, Datapath.__name__
 
 
 @cache
@@ -52,7 +56,7 @@ def main() -> None:
     for kind in KINDS:
         modelled = np.array([[cost.get(key, Resources())[kind] for key in keys] for cost in costs])
         shares = modelled / np.array([[counts[kind]] for counts in measured])
-        factors[kind] = fit(shares, [1000 if key == EXACT else STIFFNESS for key in keys]).round(2)
+        factors[kind] = fit(shares, [1000 if key in EXACT else STIFFNESS for key in keys]).round(2)
         for label, sums in (("before", shares.sum(axis=1)), ("after", shares @ factors[kind])):
             errors = abs(sums - 1)
             print(f"{kind} error {label}: median {np.median(errors):.1%}, worst {errors.max():.1%}")

@@ -132,7 +132,8 @@ class Frames:
         steps = [*_loading(weights), transfer]
         loading = 0 if weights is None else 4 * WINDOW_WORDS
         timeout = 2 * (self.plan.latency + self.plan.interval) + loading
-        deadline = Deadline(lambda: self.plan.busy_latency + (count - 1) * self.plan.interval)
+        cycles = self.plan.busy_latency + (count - 1) * self.plan.interval
+        deadline = Deadline(lambda: cycles, margin=0)
         job = Job(steps, self._decode, timeout + 100, self._figures, self._locate, deadline)
         return replace(job, needs_reset=self.graph.is_stateful)
 

@@ -167,6 +167,8 @@ class Deadline:
     cycles: Callable[[], int]
     #: The design's own count, if it has one. The limit is then on that, which must cover all beats.
     counter: Callable[[Sequence[Reply]], int] | None = None
+    #: The share by which the design may exceed `cycles`, unless that is a strict bound.
+    margin: float = 0.02
     #: The most cycles that the design loses for each that a beat comes late.
     delay_factor: int = 1
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from math import ceil
 from typing import Any
 
 import numpy as np
@@ -39,8 +38,6 @@ Script = list[JobStep | ExpectedRead]
 #: A soft reset comes within this many register reads of the start.
 _READS_BEFORE_RESET = 160
 _SOFT_RESETS = 6
-#: A program may take this factor of its estimate.
-_MODEL_FACTOR = 1.1
 
 _at, _mask = REGISTERS.address, REGISTERS.mask
 SOFT_RESET = Write(_at("control"), [_mask("reset")])
@@ -253,7 +250,7 @@ def _timed(scripts: Scripts, plan: NpuPlan, program: RandomProgram) -> DirectedT
         timed = Program(plan.machine, program.instructions, constants)
         # The model takes regions and indices to be aligned. If not, a row may take one more beat.
         rows = sum(x.rows for x in program.instructions if isinstance(x, isa.Load | isa.Store))
-        return ceil(_MODEL_FACTOR * timing.simulate(timed, plan, PROMPT_LATENCY).cycles) + rows
+        return timing.simulate(timed, plan, PROMPT_LATENCY).cycles + rows
 
     test = scripts.test(scripts.good_run("of a random program", program), [Read(_at("cycles"))])
     deadline = Deadline(most_cycles, lambda replies: int(replies[-1].values[0]))

@@ -30,6 +30,8 @@ from hwgen.streams.plan import ShellPlan
 from hwgen.util.errors import CheckError
 
 _MARKER = 0xFF
+#: A bench rounds the period of the bus clock, by at most this share.
+_CLOCK_ERROR = 0.002
 
 Test = TypeVar("Test", DirectedTest, SelfTest)
 
@@ -108,6 +110,11 @@ def _timeout(plan: ShellPlan, cycles: int) -> int:
     return ceil((cycles + 200) * max(beats, 1) / min(plan.ratio or 1, 1))
 
 
+def _deadline(plan: ShellPlan, steps: Sequence[JobStep], own: Deadline) -> Deadline:
+    margin = max(own.margin, _CLOCK_ERROR if plan.ratio else 0)
+    return Deadline(partial(_most_cycles, plan, steps, own), margin=margin)
+
+
 def _most_cycles(plan: ShellPlan, steps: Sequence[JobStep], own: Deadline) -> int:
     """At worst, the design stands still whenever a bus is slower than its own beats."""
     cycles: float = own.cycles()
@@ -140,7 +147,7 @@ def shell_job(plan: ShellPlan, job: Job) -> Job:
         steps=[_step(plan, step) for step in job.steps],
         decode=decode,
         timeout=_timeout(plan, job.timeout),
-        deadline=job.deadline and Deadline(partial(_most_cycles, plan, job.steps, job.deadline)),
+        deadline=job.deadline and _deadline(plan, job.steps, job.deadline),
     )
 
 

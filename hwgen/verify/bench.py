@@ -28,8 +28,6 @@ PAUSE_ALLOWANCE = 500
 TRAILING_CYCLES = 40
 #: A design whose output is blocked counts as full once nothing has moved for at most this long.
 BLOCKED_CYCLES = 1200
-#: The factor by which a job may exceed its deadline, which is only an estimate.
-DEADLINE_MARGIN = 1.02
 #: The reset check takes about `RESET_CYCLES` in all, with a number of resets between the other two.
 RESET_CYCLES, FEWEST_RESETS, MOST_RESETS = 3000, 2, 12
 
@@ -136,8 +134,8 @@ class Bench:
             idle_cycles = min(timeout, BLOCKED_CYCLES)
             await self._reset_during(steps, self._host.block_outputs(idle_cycles))
             cocotb.start_soon(self._host.trickle_outputs(idle_cycles, self._rng))
-        if check.is_full_rate:
-            self._monitor.record(SIGNALS, self._memories)
+        if check.is_probed:
+            self._monitor.record(SIGNALS, self._memories if check.is_full_rate else None)
         began = self._monitor.cycle
         replies = await self._verify(jobs, check.cases)
         duration = self._monitor.cycle - began
@@ -145,8 +143,10 @@ class Bench:
             # The monitor may not yet have seen the last beat.
             await self._host.idle(1)
             self._check_cycles(jobs[0].deadline, replies)
-            if self._internal_fault(jobs[0], check.cases[0]):
-                raise CheckError("the result is right, but an intermediate value is wrong")
+        if check.is_probed and (fault := self._internal_fault(jobs[0], check.cases[0])):
+            # At full rate, `origin` finds it again.
+            where = "" if check.is_full_rate else f": {fault}"
+            raise CheckError(f"the result is right, but an intermediate value is wrong{where}")
         for moment in self._moments(duration) if check.resets else ():
             self._host.draw_clocks(self._rng)
             await self._reset_during(steps, self._host.idle(moment), is_soft=check.is_soft)
@@ -176,7 +176,7 @@ class Bench:
             if (counted := deadline.counter(replies)) < cycles:
                 raise CheckError(f"the job took {cycles} cycles, but its counter says {counted}")
             cycles = counted
-        if cycles > most * DEADLINE_MARGIN:
+        if cycles > most * (1 + deadline.margin):
             raise CheckError(f"the job took {cycles} cycles, and should take at most {most}")
 
     async def _reset_during(

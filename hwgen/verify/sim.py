@@ -15,9 +15,9 @@ import numpy as np
 from hwgen.asic.library import Files
 from hwgen.asic.options import CellOptions, cell_options
 from hwgen.bundle.bundle import Bundle
-from hwgen.design import Programmable
+from hwgen.design import Design, Programmable
 from hwgen.design.power_up import setup_notes_of
-from hwgen.interface import Transfer
+from hwgen.interface import Job, Transfer
 from hwgen.tools.locate import ICARUS, VERILATOR, find
 from hwgen.tools.process import execute
 from hwgen.util.errors import CheckError, HwgenError, InputError, ToolError, unknown
@@ -36,7 +36,7 @@ from hwgen.verify.reads import Reads
 from hwgen.verify.simulators import Simulation, cocotb_env, on_icarus, on_verilator
 
 SIMULATORS = ("icarus", "verilator")
-#: Above this product of flip-flops and a job's cycles, Verilator's speed repays its build time.
+#: Above this product of cells and a job's cycles, Verilator's speed repays its build time.
 _ICARUS_WORK_LIMIT = 2_000_000
 RESULTS_FILE, READS_FILE = "results.xml", "reads.json"
 #: The most changed images that a failure names.
@@ -124,14 +124,19 @@ class SimResult:
         return report + self.coverage.report if self.coverage else report
 
 
-def _default_simulator(bundle: Bundle, first: Check) -> str:
+def _input_beats(job: Job) -> int:
+    transfers = (step for step in job.steps if isinstance(step, Transfer))
+    return sum(len(beats) for step in transfers for beats in step.send.values())
+
+
+def _default_simulator(design: Design, checks: Sequence[Check]) -> str:
     """Icarus, which detects X values, unless it would be slow or is missing."""
     is_small = False
-    if first.cases:
-        job = bundle.design.job(first.cases[0])
-        transfers = [step for step in job.steps if isinstance(step, Transfer)]
-        cycles = job.timeout + sum(len(beats) for step in transfers for beats in step.send.values())
-        is_small = bundle.design.hardware.cost().ff * cycles <= _ICARUS_WORK_LIMIT
+    if checks[0].cases:
+        job, cost = design.job(checks[0].cases[0]), design.hardware.cost()
+        swept = sum(_input_beats(design.job(check.cases[0])) for check in checks if check.sweep)
+        work = max(cost.ff * (job.timeout + _input_beats(job)), cost.lut * swept)
+        is_small = work <= _ICARUS_WORK_LIMIT
     return "icarus" if (is_small and find(ICARUS)) or not find(VERILATOR) else "verilator"
 
 
@@ -199,7 +204,9 @@ def bench(
 ) -> SimResult:
     """Run the simulated checks alone, without comparing the memory image files."""
     checks = plan(bundle.design, seed)
-    simulator = simulator or ("verilator" if coverage else _default_simulator(bundle, checks[0]))
+    simulator = simulator or (
+        "verilator" if coverage else _default_simulator(bundle.design, checks)
+    )
     kept_waves = bundle.folder / f"{bundle.top}.vcd" if waves else None
     with scratch_folder() as scratch:
         dump, counts = scratch / "waves.vcd", scratch / "coverage.dat"

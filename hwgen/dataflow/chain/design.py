@@ -22,7 +22,7 @@ from hwgen.design import Floorplan
 from hwgen.design.chains import footprint
 from hwgen.design.top import top_module
 from hwgen.hdl.block import Block
-from hwgen.interface import Arrays, DirectedTest, Interface, Job, Probes, SelfTest
+from hwgen.interface import Arrays, Deadline, DirectedTest, Interface, Job, Probes, SelfTest
 from hwgen.model import storage
 from hwgen.parts import KINDS, Part, Resources
 from hwgen.util.errors import InputError
@@ -157,7 +157,9 @@ class ChainCnn(Cnn):
 
     def job(self, inputs: Arrays) -> Job:
         job = super().job(inputs)
-        return replace(job, timeout=bench.timeout(self.link, job.timeout))
+        # The links' clocks drift against the devices', so the schedule is only an estimate.
+        deadline = job.deadline and Deadline(job.deadline.cycles)
+        return replace(job, timeout=bench.timeout(self.link, job.timeout), deadline=deadline)
 
     def self_test(self) -> SelfTest | None:
         test = super().self_test()

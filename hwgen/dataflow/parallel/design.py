@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -20,6 +20,9 @@ from hwgen.model import host, host_report, storage
 from hwgen.parts import Fabric, Part, Resources
 from hwgen.util.errors import InputError
 from hwgen.util.reports import Report, Section
+
+#: The random frames that `hwgen sim` sends. Each takes one cycle.
+_FRAMES = 2000
 
 
 class ParallelCnn(Cnn):
@@ -90,7 +93,9 @@ class ParallelCnn(Cnn):
         return super().cases(rng) | {"random frames": frames}
 
     def sweeps(self, rng: np.random.Generator) -> dict[str, Sweep]:
-        return varied_sweep(self.graph, rng)
+        """No probe sees the sums, and rounding hides a wrong low bit from all but a few frames."""
+        frames = input_arrays(self.graph, partial(host.random_frames, self.graph, rng, _FRAMES))
+        return varied_sweep(self.graph, rng) | {"many random frames": Sweep(frames)}
 
     def probes(self) -> Probes:
         return Probes()

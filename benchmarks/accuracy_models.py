@@ -61,6 +61,7 @@ DEVELOPMENT = [
     _cnn("resnet8_int8", 50_000),
     _cnn("resnet8_int8", 50_000, pipelining="deep"),
     _cnn("tfc_w1a1", 8),
+    _cnn("tfc_w2a2", 64, pipelining="deep"),
     _cnn("kws_w3a3", 2000),
     _cnn("kws_w3a3", 130),
     _cnn("resnet8_int8", 8192, part=LARGE),
@@ -71,7 +72,6 @@ DEVELOPMENT = [
 #: Other models and sizes. One that leads to a change in a cost model moves to `DEVELOPMENT`.
 HELD_OUT = [
     _cnn("autoencoder_int8", 1000),
-    _cnn("tfc_w2a2", 64, pipelining="deep"),
     _cnn("tfc_w2a2", 16),
     _cnn("detector_two_heads", 2048),
     _cnn("squeeze_excite", 1024, pipelining="deep"),

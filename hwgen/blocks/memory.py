@@ -25,7 +25,7 @@ Storage = Literal["distributed", "block", "ultra"]
 LUT_RAM_DEPTH = 64
 #: Yosys spends up to this factor more LUTs on a large logic ROM whose bits are mostly 0 or mostly
 #: 1. The factor rises over the first range, of LUT counts. It falls over the second, of the share
-#: of bits that have the rarer value.
+#: of bits that have the rarer value. This needs timing slack, which a deep design lacks.
 BIASED_ROM_FACTOR, BIASED_ROM_LUTS, BIASED_ROM_BALANCE = 2.9, (288, 576), (0.36, 0.44)
 #: Yosys's LUT overhead on a ROM that is deeper than one LUT.
 DEEP_ROM_FACTOR = 1.45
@@ -203,7 +203,7 @@ class Bank(_MemoryBlock):
         if reach >= 64 and self._whole_depth >= 64:
             # Correct for the bias that even random bits show in a short column.
             balance += 0.4 / self.depth**0.5
-            ramp = np.interp(luts, BIASED_ROM_LUTS, (0, 1))
+            ramp = 0 if self.fabric.deep else np.interp(luts, BIASED_ROM_LUTS, (0, 1))
             ramp *= np.interp(balance, BIASED_ROM_BALANCE, (1, 0))
             factor = DEEP_ROM_FACTOR if self.depth > reach else 1
             factor += (BIASED_ROM_FACTOR - factor) * float(ramp)

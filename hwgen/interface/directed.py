@@ -38,6 +38,8 @@ class DirectedTest:
     resets: bool = False
     #: As in a `Sweep`, from the last step on. A netlist lacks the registers, and skips the test.
     forced: Mapping[Probe, Sequence[int]] = field(default_factory=dict)
+    #: The most cycles with a memory handshake from one register write to the next.
+    most_traffic: int | None = None
     #: For a test at full rate.
     deadline: Deadline | None = None
 

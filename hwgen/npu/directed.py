@@ -38,6 +38,8 @@ Script = list[JobStep | ExpectedRead]
 #: A soft reset comes within this many register reads of the start.
 _READS_BEFORE_RESET = 160
 _SOFT_RESETS = 6
+#: More handshakes than it takes to fetch any test's program, and to run any bad ending.
+_OTHER_TRAFFIC = 20_000
 
 _at, _mask = REGISTERS.address, REGISTERS.mask
 SOFT_RESET = Write(_at("control"), [_mask("reset")])
@@ -68,10 +70,12 @@ class Scripts:
 
     def __init__(self, machine: Machine, rng: np.random.Generator) -> None:
         self.machine, self.rng = machine, rng
-        self._timeout = host.timeout(())
+        self._timeout, self._beats = host.timeout(()), 0
 
     def test(self, *scripts: Script) -> DirectedTest:
-        return DirectedTest([entry for script in scripts for entry in script], self._timeout)
+        entries = [entry for script in scripts for entry in script]
+        # Each beat may have an address and a response of its own.
+        return DirectedTest(entries, self._timeout, most_traffic=3 * self._beats + _OTHER_TRAFFIC)
 
     def short_program(self) -> RandomProgram:
         """A program that uses every unit."""
@@ -82,6 +86,9 @@ class Scripts:
     ) -> tuple[Script, host.Placement]:
         """Prepare a run, with `ending` after the program and some regions at `moved` addresses."""
         self._timeout = max(self._timeout, host.timeout(program.instructions))
+        transfers = (x for x in program.instructions if isinstance(x, isa.Load | isa.Store))
+        beats = sum(x.rows * (x.length // self.machine.bus_bytes + 2) for x in transfers)
+        self._beats = max(self._beats, beats)
         code = np.frombuffer(program.code + ending, np.uint8)
         contents = program.regions | {Region.PROGRAM: code}
         sizes = {region: len(octets) for region, octets in contents.items()}

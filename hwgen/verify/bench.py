@@ -59,6 +59,13 @@ class Bench:
         timeout = (
             check.directed_test.timeout if check.directed_test else max(job.timeout for job in jobs)
         )
+        deadline = jobs[0].deadline if jobs and check.is_full_rate and IS_TIMED else None
+        if deadline and deadline.counter:
+            # An engine's own timeout suits its largest jobs, and takes long to simulate.
+            self._monitor.most_traffic = most = 4 * deadline.cycles()
+            timeout = min(timeout, most)
+        elif check.directed_test:
+            self._monitor.most_traffic = check.directed_test.most_traffic
         self._monitor.timeout = timeout + PAUSE_ALLOWANCE
         self._host.set_traffic(check.gaps, check.back_pressure, check.lateness, self._rng)
         # The first check has the values that an FPGA starts with, and X on idle inputs.

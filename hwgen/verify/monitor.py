@@ -69,6 +69,9 @@ class Monitor:
         #: host writes a register does not count.
         self.working_cycles = 0
         self._last_worked: int | None = None
+        #: The most cycles with such a handshake after a register write. Endless traffic is a hang.
+        self.most_traffic: int | None = None
+        self._traffic = 0
         self._has_streamed = False
         self._streams = {stream.prefix for stream in interface.streams}
         self._dut, self._signals = dut, list[ProbedSignal]()
@@ -187,9 +190,11 @@ class Monitor:
         self._has_streamed |= not self._streams.isdisjoint(moved)
         if not all(name.startswith(self._register_port) for name in moved):
             self.working_cycles += self.cycle - (self._last_worked or self.cycle - 1)
-            self._last_worked = self.cycle
+            self._last_worked, self._traffic = self.cycle, self._traffic + 1
         elif f"{self._register_port}_w" in moved:
-            self._last_worked = None
+            self._last_worked, self._traffic = None, 0
+        if self.most_traffic and self._traffic > self.most_traffic:
+            raise CheckError("the design hangs: its memory accesses do not end")
         # While a flag is expected, output beats are no progress: endless ones must still time out.
         idle = (self._register_port, *self._outputs) if self._expected else self._register_port
         if not all(name.startswith(idle) for name in moved):

@@ -56,6 +56,7 @@ long = partial(pytest.param, marks=pytest.mark.long)
         long(spiking, SLOW_FIFO, "queue.fifo held a beat for 3 cycles"),
         long(engine, SLOW_DRAIN, "should take at most"),
         long(engine, {"busy_cycles_count + 32'd1": "busy_cycles_count"}, "its counter says 0"),
+        long(engine, {"head[2:0] == tail[2:0]": "head[2:0] != tail[2:0]"}, "the design hangs"),
     ],
 )
 def test_a_fault_that_leaves_the_results_right(failure, design, edits, message):

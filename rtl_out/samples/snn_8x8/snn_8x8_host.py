@@ -50,6 +50,10 @@ class Driver:
         if self.reset_address is None:
             raise RuntimeError("this design has no soft reset. Generate it with --soft-reset.")
         self.device.write(self.reset_address, 1)
+        self.restore()
+
+    def restore(self) -> None:
+        """Write again the settings that a reset clears. Call it after a reset by `aresetn`."""
 
     def _write(self, address: int, word: Any) -> None:
         self.device.write(int(address), int(word) & 0xFFFFFFFF)
@@ -411,18 +415,29 @@ class ProgrammableDriver(SpikingDriver):
     settings: ClassVar[dict[str, Setting]]
     synapses: ClassVar[Synapses]
 
+    def _setup(self) -> None:
+        #: By address, the settings that are registers. Unlike the windows, a reset clears them.
+        self._registers: dict[int, int] = {}
+
+    def restore(self) -> None:
+        for address, word in self._registers.items():
+            self._write(address, word)
+
     def _configure(self, given: dict[str, np.ndarray]) -> None:
         """Everything is checked before anything is written."""
         layout, neurons, (axons,) = self.synapses, self.outputs[0].size, self.shape
         weight = layout.weight.cast(given["weight"], "weight").astype(np.int64)
         if weight.shape != (neurons, axons):
             raise ValueError(f"weight has shape {weight.shape}. Give {neurons} x {axons}.")
-        writes = []
+        writes, registers = [], {}
         for name, setting in self.settings.items():
             offsets = layout.neuron_offsets(neurons if setting.by_neuron else 1)
             if name != "learn":
                 words = setting.words(name, given.get(name, setting.default), len(offsets))
                 writes.append((setting.address + offsets, words))
+                if not setting.by_neuron:
+                    registers[setting.address] = words[0]
+        self._registers = registers
         addresses, index, bits = layout.weight_places(neurons, axons)
         fields = weight % (1 << layout.field_bits) << bits
         for places, words in (*writes, (addresses, np.bincount(index.ravel(), fields.ravel()))):

@@ -48,6 +48,10 @@ class Driver:
         if self.reset_address is None:
             raise RuntimeError("this design has no soft reset. Generate it with --soft-reset.")
         self.device.write(self.reset_address, 1)
+        self.restore()
+
+    def restore(self) -> None:
+        """Write again the settings that a reset clears. Call it after a reset by `aresetn`."""
 
 
 class HwgenError(Exception):

@@ -264,5 +264,10 @@ class MultiplyAdd(Block):
             cost += delay_cost(gap, len(self._tiles) - index, fabric) * 0.5
             width = max(len(left) + len(right), addend.format.bits - weight)
             if not fabric.dsp.absorbs or width >= fabric.dsp.accumulator:
-                cost += Resources(lut=len(left) + len(right), ff=2 * width)
+                # A signed product is extended to the adder's whole width.
+                is_signed = any(
+                    span.low < 0 and bits.stop == span.format.bits
+                    for span, bits in ((self.x, left), (self.factor, right))
+                )
+                cost += Resources(lut=width if is_signed else len(left) + len(right), ff=2 * width)
         return cost

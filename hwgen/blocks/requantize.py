@@ -8,11 +8,12 @@ import numpy as np
 from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib.wiring import In, Out
 
+from hwgen.blocks import shifter
 from hwgen.blocks.multiply import MultiplyAdd, is_constant, operand, operand_port
 from hwgen.blocks.registers import delay_cost, delayed, line_cost, named, resized, shape_of
 from hwgen.hdl.block import Block, Instances, Submodules
 from hwgen.hdl.record import ABSENT, Record
-from hwgen.numerics import Span, ceil_div
+from hwgen.numerics import IntFormat, Span, ceil_div
 from hwgen.numerics.requantize import Requantizer
 from hwgen.parts import Fabric, Resources
 
@@ -69,9 +70,31 @@ class Requantize(Block):
         return MultiplyAdd(self.x, self.multiplier, addend, self.fabric, self.may_use_dsp)
 
     @property
-    def _quotient(self) -> Span:
+    def chooses_offset(self) -> bool:
+        return bool(self.negative_offset) and self.x.low < 0
+
+    @property
+    def _whole_quotient(self) -> Span:
         near, far = self.product.result >> self.shift.low, self.product.result >> self.shift.high
         return Span(min(near.low, far.low) - self.ties_to_even, max(near.high, far.high))
+
+    @property
+    def _kept_bits(self) -> int:
+        """The signed bits that hold any quotient within the limits."""
+        return Span(min(self._limits.low, -1), max(self._limits.high, 0)).format.bits
+
+    @property
+    def _narrows(self) -> bool:
+        """Whether the shifter has several stages, which drop bits that could only overflow."""
+        is_wide = self._whole_quotient.format.bits > self._kept_bits + 2
+        return is_wide and len(shifter.steps(self._extra.format.bits)) > 1
+
+    @property
+    def _quotient(self) -> Span:
+        whole, most = self._whole_quotient, IntFormat(self._kept_bits + 2).span
+        return (
+            Span(max(whole.low, most.low), min(whole.high, most.high)) if self._narrows else whole
+        )
 
     @property
     def _limits(self) -> Span:
@@ -118,7 +141,7 @@ class Requantize(Block):
             m.d.comb += product.factor.eq(io.multiplier)
         if not is_constant(self.product.addend):
             offset = operand(io, "offset", self.offset)
-            if self.negative_offset and self.x.low < 0:
+            if self.negative_offset and self.chooses_offset:
                 offset = Mux(io.x[-1], operand(io, "negative_offset", self.negative_offset), offset)
             m.d.comb += product.addend.eq(delayed(m, offset, "addend"))
         quotient = self._shifted(m, io, product.o)
@@ -139,14 +162,25 @@ class Requantize(Block):
         if extra:
             wait = self.product.latency
             amount = delayed(m, io.extra_shift, "amount", wait, ends_in_flop=self.fabric.deep)
-            lost = Cat(value[bit] & (amount > bit) for bit in range(extra))
-            value, exact = value >> amount, exact & (lost == 0)
+            value, loses_nothing = self._shifted_by(m, value, amount)
+            exact &= loses_nothing
         quotient = Signal(shape_of(self._quotient.format), reset_less=True)
         even = Cat(exact if self.ties_to_even else Const(0, 1), Const(0, len(quotient) - 1))
         value = resized(value, len(quotient))
         domain = m.d.sync if self._shifts else m.d.comb
         domain += quotient.eq(value & ~even if self.ties_to_even else value)
         return quotient
+
+    def _shifted_by(self, m: Module, value: Value, amount: Value) -> tuple[Value, Value]:
+        """The quotient, and whether only zeros were shifted out."""
+        if not self._narrows:
+            lost = Cat(value[bit] & (amount > bit) for bit in range(self._extra.high))
+            return value >> amount, lost == 0
+        value = resized(value, len(value) + (not value.shape().signed)).as_signed()
+        low_bits, fits, is_exact = shifter.shift_right(m, value, amount, self._kept_bits)
+        # Where those do not hold it, two more bits put the quotient beyond the limits.
+        sign = value[-1]
+        return Cat(low_bits, sign ^ ~fits, sign).as_signed(), is_exact
 
     def own_cost(self) -> Resources:
         quotient, bits, extra = self._quotient, self.output.format.bits, self._extra
@@ -159,13 +193,19 @@ class Requantize(Block):
         cost += Resources(ff=6) * (
             2 - is_constant(self.multiplier) - is_constant(self.product.addend)
         )
-        if self.negative_offset and self.x.low < 0:
+        if self.chooses_offset:
             # The multiplexer between the two offsets, in the bits that vary.
             addend = self.product.addend
             cost += Resources(lut=(addend.high - addend.low).bit_length())
         cost += Resources(lut=bool(self.zero_point) * 2, ff=wide * self._shifts)
-        cost += Resources(lut=self.ties_to_even * (ceil_div(self.shift.low, 5) + extra.high))
-        if extra.high:
-            cost += Resources(lut=wide * ceil_div(extra.format.bits, 2))
-            cost += delay_cost(extra.format.bits, self.product.latency, self.fabric)
-        return cost
+        cost += Resources(lut=self.ties_to_even * ceil_div(self.shift.low, 5))
+        return cost + self._shifter_cost() if extra.high else cost
+
+    def _shifter_cost(self) -> Resources:
+        wide, extra = self._whole_quotient.format.bits, self._extra
+        cost = delay_cost(extra.format.bits, self.product.latency, self.fabric)
+        if not self._narrows:
+            luts = wide * ceil_div(extra.format.bits, 2) + self.ties_to_even * extra.high
+            return cost + Resources(lut=luts)
+        cost += shifter.shift_cost(wide, extra.format.bits, self._kept_bits, self.fabric)
+        return cost + Resources(lut=self.ties_to_even * ceil_div(extra.high, 4))

@@ -50,3 +50,20 @@ def test_negative_and_zero_multipliers():
         rows = [{"x": x, "multiplier": multiplier} for x in values]
         expected = scale(values[:, None])[:, channel]
         assert run_pipeline(block, rows, block.latency) == expected.tolist()
+
+
+@pytest.mark.parametrize("source", ["int40", "uint37"])
+@pytest.mark.parametrize("limits", [Span(-8, 7), Span(0, 15), Span(-3, 1 << 39), Span(-1 << 39, 2)])
+def test_a_long_shift_keeps_overflows_and_ties(source, limits):
+    source, shifts = IntFormat.parse(source), np.arange(30)
+    scale = Requantizer.of(np.ones(30, int), shifts, limits, "half_even")
+    block = Requantize.of(scale, source.span, SERIES7)
+    # Quarters of a step near each limit, and each single bit above them.
+    near = [*range(-42, -28), *range(-6, 7), *range(26, 34), *range(58, 68)]
+    cases = [((n << shift) >> 2, shift) for shift in range(0, 30, 3) for n in near]
+    cases += [(sign << bit, bit * 7 % 30) for bit in range(source.bits) for sign in (1, -1)]
+    cases = [(x, shift) for x, shift in cases if source.min <= x <= source.max]
+    ports = port_values(scale)
+    rows = [{"x": x} | {name: ports[name][shift] for name in ports} for x, shift in cases]
+    expected = [int(scale(np.array([[x]]))[0, shift]) for x, shift in cases]
+    assert run_pipeline(block, rows, block.latency) == expected

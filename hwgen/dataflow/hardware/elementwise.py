@@ -230,7 +230,7 @@ class Scale(_WithConstants):
     def _offset_cost(self) -> Resources:
         """The table's output register and the two that delay a lane's offset make an SRL."""
         scale = self.requantizer
-        if self.constants.shares_columns or scale.negative_offset or not self._feeds_dsp:
+        if self.constants.shares_columns or scale.chooses_offset or not self._feeds_dsp:
             return Resources()
         bits = (scale.offset.high - scale.offset.low).bit_length()
         return line_cost(bits, 2, self.fabric) if self.fabric.shift_depth else Resources()

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from amaranth.hdl import Cat, Const, Module, Mux, Signal, signed
 from amaranth.lib.wiring import In, Out
 
-from hwgen.blocks.registers import delayed, named, resized
-from hwgen.blocks.select import choose
+from hwgen.blocks.registers import delayed, named
+from hwgen.blocks.shifter import shift_stage, steps
 from hwgen.hdl.block import Block, Instances
 from hwgen.hdl.record import Record
 from hwgen.npu.machine import VALUE_BITS
@@ -45,16 +45,11 @@ class ShiftClamp(Block):
     def build(self, m: Module, io: Ports, inner: Instances) -> None:
         value, shift = io.i, io.shift
         fits, is_exact = Const(1), io.ties_to_even
-        for step in (1 << bits for bits in reversed(range(0, SHIFT_BITS, 2))):
-            # A value that needs more bits than these overflows, whatever shift is still to come.
-            kept, amounts = VALUE_BITS + step - 1, range(0, 4 * step, step)
-            signs = [value[amount + kept - 1 :] for amount in amounts]
-            fit = choose(shift[-2:], [~top.any() | top.all() for top in signs])
-            exact = choose(shift[-2:], [~value[:amount].any() for amount in amounts])
-            shifted = choose(shift[-2:], [resized(value.shift_right(n), kept) for n in amounts])
-            value = delayed(m, shifted.as_signed(), f"by{step}")
-            fits = delayed(m, fits & fit, f"by{step}_fits")
-            is_exact = delayed(m, is_exact & exact, f"by{step}_is_exact")
+        for step in steps(SHIFT_BITS):
+            stage = shift_stage(value, shift[-2:], step, VALUE_BITS)
+            value = delayed(m, stage.value, f"by{step}")
+            fits = delayed(m, fits & stage.fits, f"by{step}_fits")
+            is_exact = delayed(m, is_exact & stage.is_exact, f"by{step}_is_exact")
             shift = delayed(m, shift[:-2], "shift_left")
         is_negative = delayed(m, io.i[-1], "is_negative", SHIFT_BITS // 2)
         rounded = named(m, Cat(value[0] & ~is_exact, value[1:]).as_signed(), "rounded")

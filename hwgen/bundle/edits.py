@@ -1,5 +1,8 @@
 """Whether a bundle's design file still describes the Verilog beside it."""
 
+from collections.abc import Mapping
+from math import isclose
+from numbers import Real
 from pathlib import Path
 
 from hwgen import catalog
@@ -11,6 +14,8 @@ from hwgen.util.reports import Report, Section
 #: The files that the hardware is read from, or derived from again. With a damaged `choices.json`
 #: a design makes its choices anew, and they may differ from those in the Verilog.
 _DEFINING = ".v", ".mem", ".npz", ".npu", "choices.json"
+#: By how much these estimates of the same hardware may differ between releases.
+_DRIFT = {"lut": 0.15, "ff": 0.15}
 
 
 def edits_report(source: str | Path) -> Report:
@@ -76,6 +81,14 @@ def changed_options(bundle: Bundle) -> list[str]:
     return changes
 
 
+def _is_near(recorded: object, counts: Mapping[str, float]) -> bool:
+    return isinstance(recorded, dict) and all(
+        isinstance(then := recorded.get(kind), Real)
+        and isclose(then, now, rel_tol=_DRIFT.get(kind, 0))
+        for kind, now in counts.items()
+    )
+
+
 def _changed_figures(bundle: Bundle, design: Design) -> list[str]:
     """An older manifest records no options, so compare its part, ports and resources instead."""
     now = {"family": design.family, "top": design.top, "part": str(design.part)}
@@ -88,7 +101,7 @@ def _changed_figures(bundle: Bundle, design: Design) -> list[str]:
         changes.append(f"{catalog.DESIGN_FILE} gives other ports than the Verilog has.")
     recorded = bundle.manifest.get("estimate")
     resources = recorded.get("resources") if isinstance(recorded, dict) else None
-    if not changes and resources != design.hardware.cost().as_dict():
+    if not changes and not _is_near(resources, design.hardware.cost().as_dict()):
         changes.append(
             f"{MANIFEST} records other resources: {catalog.DESIGN_FILE} was edited, or an older "
             "hwgen built this design differently."

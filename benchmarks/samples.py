@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 import hwgen
-from benchmarks.common import area, generated
+from benchmarks.common import Result, area, generated
 from hwgen.parts import Resources
 from hwgen.util.progress import progress
 from testing.designs.options import varied
@@ -37,7 +37,6 @@ FAMILIES = os.environ.get("HWGEN_FAMILIES", ",".join(GENERATORS)).split(",")
 WORKERS = int(os.environ.get("HWGEN_WORKERS", os.cpu_count() or 1))
 
 Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from pydantic import Field, PrivateAttr, field_validator, model_validator
+from pydantic import Field, PrivateAttr, model_validator
 
 from hwgen.dataflow import choices, transport
 from hwgen.dataflow.chain.cable import MIN_DELAY
@@ -27,6 +27,7 @@ from hwgen.model.reader import read_model
 from hwgen.parts import Fabric, Part
 from hwgen.streams.design import StreamDesign
 from hwgen.util.errors import InputError
+from hwgen.util.options import Repeatable
 from hwgen.util.progress import progress
 
 
@@ -55,7 +56,7 @@ class CnnOptions(StreamDesign, ModelDesign):
         description="Maximum cycles from a frame to its result. Builds a small model fully in "
         "parallel, for a frame every cycle.",
     )
-    pin: tuple[str, ...] = Field(
+    pin: Repeatable = Field(
         (),
         description="Fix a layer's parallelism and resources, as in conv2:inputs=8,outputs=4,"
         "taps=3,arithmetic=lut,weights=bram,buffer=lut. Give any of these; repeat for more layers.",
@@ -82,11 +83,6 @@ class CnnOptions(StreamDesign, ModelDesign):
     )
 
     _reused: ReusedPlanning = PrivateAttr(default_factory=ReusedPlanning)
-
-    @field_validator("pin", mode="before")
-    @classmethod
-    def _one_or_many(cls, value: Any) -> Any:
-        return (value,) if isinstance(value, str) else value
 
     @model_validator(mode="after")
     def _one_rate(self) -> Self:

@@ -21,6 +21,7 @@ from hwgen.spiking.real_input import InputQuantizer, InputRangeOption
 from hwgen.spiking.scaling import Scaled, scaled
 from hwgen.streams.design import StreamDesign
 from hwgen.util.errors import InputError
+from hwgen.util.options import Repeatable
 
 #: By default a core has this many lanes, or fewer if its rows would be mostly empty.
 _MOST_LANES, _FEWEST_ROWS = 32, 8
@@ -45,7 +46,7 @@ class SnnOptions(StreamDesign):
     input_range: InputRangeOption | None = Field(
         None, description="LOW:HIGH, such as -1:1, if the input is real values and not spikes."
     )
-    observe: tuple[str, ...] = Field(
+    observe: Repeatable = Field(
         (), description="A population to output instead of the network's outputs. Repeatable."
     )
     neurons: int | None = Field(
@@ -77,11 +78,6 @@ class SnnOptions(StreamDesign):
         if not isinstance(value, str | Path | Network | None):
             raise InputError("network must be a NIR file's path, or a Network.")
         return Path(value) if isinstance(value, str) else value
-
-    @field_validator("observe", mode="before")
-    @classmethod
-    def _one_or_more(cls, value: Any) -> Any:
-        return (value,) if isinstance(value, str) else value
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

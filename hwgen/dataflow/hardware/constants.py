@@ -23,7 +23,7 @@ from hwgen.util.errors import InputError
 
 #: The price of a block RAM in LUTs, when a small memory chooses between the two.
 LUTS_PER_BRAM = 400
-#: A ROM with fewer words has few distinct bit columns, and equal columns share their logic.
+#: A ROM with fewer words has few distinct bit columns.
 _SHALLOW_ROM = 16
 #: An entry is the bits that one write sets: the widest shape of block RAM and UltraRAM.
 ENTRY_BITS = 72
@@ -82,11 +82,16 @@ def chain_loads(m: Module, bus: View, enable: Value, ports: Sequence[LoadPort]) 
     return enable
 
 
+def _shares_columns(depth: int, writable: bool, storage: Storage = "distributed") -> bool:
+    """Whether many bit columns of a memory are equal, and so share logic and an output register."""
+    return storage == "distributed" and not writable and depth < _SHALLOW_ROM
+
+
 @cache
 def _memory_cost(
     width: int, depth: int, storage: Storage, fabric: Fabric, writable: bool
 ) -> Resources:
-    if storage == "distributed" and not writable and depth < _SHALLOW_ROM:
+    if _shares_columns(depth, writable, storage):
         patterns = 1 << depth
         width = ceil(-expm1(-width / patterns) * (patterns - 2))
     registered = fabric.deep and storage != "distributed"
@@ -144,8 +149,7 @@ class ConstantMemory(Loadable):
 
     @property
     def shares_columns(self) -> bool:
-        """Whether many bit columns are equal, and so share an output register."""
-        return self.storage == "distributed" and not self.writable and self.depth < _SHALLOW_ROM
+        return _shares_columns(self.depth, self.writable, self.storage)
 
     @cached_property
     def _image(self) -> Image:
@@ -265,8 +269,7 @@ class Constants(Loadable):
 
     @property
     def shares_columns(self) -> bool:
-        """Whether many bit columns are equal, and so share an output register."""
-        return not self.writable and self.depth < _SHALLOW_ROM
+        return _shares_columns(self.depth, self.writable)
 
     @cached_property
     def _layout(self) -> tuple[np.ndarray, list[int]]:

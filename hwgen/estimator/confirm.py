@@ -23,6 +23,7 @@ from hwgen.util.errors import InputError, ToolError
 from hwgen.util.files import cache_folder, replace_files, staged
 from hwgen.util.progress import progress
 from hwgen.util.scratch import scratch_folder
+from hwgen.util.signals import on_stop
 
 CONNECT_SECONDS = 10
 _READ_BY_SYNTHESIS = (".v", ".mem", ".tcl", ".xdc")
@@ -57,7 +58,8 @@ def _task(design: Design, tool: str, identity: str) -> _Task:
 
 
 def _synthesize(task: _Task) -> tuple[str, Resources | None]:
-    with scratch_folder() as scratch:
+    # Exiting by an exception stops the synthesizer too, and removes its files.
+    with on_stop(lambda _: sys.exit()), scratch_folder() as scratch:
         replace_files(folder := scratch / "bundle", task.files, set())
         if task.tool == "vivado":
             return task.key, vivado.synthesize(Bundle.open(folder)).resources
@@ -80,9 +82,10 @@ def _cached(key: str) -> Resources | None:
 
 
 def _start_worker() -> None:
-    """The parent handles Ctrl-C and draws the progress. An exit stops the synthesizer too."""
+    """The parent handles Ctrl-C and draws the progress."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    # A Python handler can miss a signal that comes just as an idle worker starts to wait.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     sys.stderr = Path(os.devnull).open("w")  # noqa: SIM115 (it lasts as long as the process)
 
 

@@ -1,6 +1,8 @@
 """`explore --synth`, with the real Yosys, on a part so small that two arrays fit it."""
 
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -65,3 +67,15 @@ def test_a_local_dask_cluster_does_the_synthesis(cli, records):
         assert cluster.workers[0].state.executed_count == 3, outcome.err
     assert counted(outcome)[:3] == [1, 2, None]
     assert len(records()) == 2
+
+
+def test_workers_end_however_soon_they_are_stopped():
+    script = """
+from hwgen.estimator.confirm import _processes
+for _ in range(50):
+    with _processes(4) as workers:
+        print(sum(workers(abs, [-1, 2, 3])))
+"""
+    assert (
+        subprocess.check_output([sys.executable, "-c", script], timeout=120).split() == [b"6"] * 50
+    )

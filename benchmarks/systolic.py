@@ -12,7 +12,8 @@ import hwgen
 from benchmarks.common import Figure, area, at_250_mhz, generated, main, timed_command
 from hwgen.bundle.bundle import Bundle
 from hwgen.tools.process import execute
-from hwgen.verify.simulators import cocotb_env, on_verilator
+from hwgen.verify.sim import RESULTS_FILE, bench_env
+from hwgen.verify.simulators import on_verilator
 
 #: Options, and the most DSPs, LUTs and flip-flops for each MAC.
 AREA_TARGETS = {
@@ -98,12 +99,11 @@ def generation() -> Iterator[Figure]:
 
 def _cocotb_rate(folder: Path) -> float:
     """Cycles a second of `hwgen sim`'s bench on Verilator, from the times that cocotb reports."""
-    bundle, results = Bundle.open(folder), folder / "results.xml"
+    bundle = Bundle.open(folder)
     simulation = on_verilator(bundle, None, None)
-    env = cocotb_env(bundle.top, "hwgen.verify.bench", results) | simulation.env
-    execute(simulation.command, cwd=folder, env=env | {"HWGEN_BUNDLE": ".", "HWGEN_SEED": "1"})
+    execute(simulation.command, cwd=folder, env=bench_env(bundle, 1, folder) | simulation.env)
     rates = []
-    for test in ElementTree.parse(results).iter("testcase"):
+    for test in ElementTree.parse(folder / RESULTS_FILE).iter("testcase"):
         facts = {entry.get("name"): entry.get("value", "") for entry in test.iter("property")}
         rates.append(float(facts["sim_time_duration"]) / 10 / float(test.get("time", "")))
     return max(rates)

@@ -18,8 +18,9 @@ RANDOM_MODELS = 10 * len(MOTIFS)
 
 
 def corpus() -> Iterator[Figure]:
-    for path in sorted(path for path in (CORPUS / "cnn").iterdir() if path.suffix != ".npz"):
-        data, start = np.load(path.with_suffix(".npz")), time.process_time()
+    for expected in sorted((CORPUS / "cnn").glob("*.npz")):
+        (path,) = set(expected.parent.glob(f"{expected.stem}.*")) - {expected}
+        data, start = np.load(expected), time.process_time()
         graph = read_model(path)
         yield Figure(f"{path.stem}: CPU seconds to read", time.process_time() - start)
         equal = np.isclose(host.infer(graph, data["x"]), data["y"], rtol=0, atol=1e-4)

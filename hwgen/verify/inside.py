@@ -12,7 +12,7 @@ from typing import Any
 from cocotb.triggers import FallingEdge, RisingEdge
 
 from hwgen.interface import CLOCK, CORE, SHELL, Contents, Probe
-from hwgen.verify.reads import READ_PORT, Reads
+from hwgen.verify.reads import ADVANCE, READ_PORT, Reads
 
 #: A limit on forced reads, to keep the bench of a large design short.
 _MOST_FORCED_READS = 200_000
@@ -122,7 +122,7 @@ class MemoryChecker:
 
     def __init__(self, dut: Any, memories: Sequence[Contents]) -> None:
         found = (
-            (each, _handles(dut, each.path, READ_PORT + ("advance",) * (each.latency > 1)))
+            (each, _handles(dut, each.path, READ_PORT + (ADVANCE,) * (each.latency > 1)))
             for each in memories
         )
         self._ports = [_ReadPort(contents, handles) for contents, handles in found if handles]

@@ -7,6 +7,8 @@ from pathlib import Path
 #: The `Block.kind` of the memories that are checked, and the ports that are sampled.
 MEMORY, ADDRESS = "memory", "read_address"
 READ_PORT = "read", ADDRESS, "read_data"
+#: The further port of a memory with an output register.
+ADVANCE = "advance"
 
 
 @dataclass(frozen=True)

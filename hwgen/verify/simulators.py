@@ -7,13 +7,14 @@ from pathlib import Path
 
 from hwgen.bundle.bundle import Bundle
 from hwgen.design import Design, probes_of
+from hwgen.design.chains import devices_of
 from hwgen.tools import verilator
 from hwgen.tools.locate import ICARUS, require
 from hwgen.tools.process import execute, verilog_tool_error
 from hwgen.util.errors import ToolError
 from hwgen.util.progress import progress
 from hwgen.verify.checks import watched
-from hwgen.verify.reads import ADDRESS, MEMORY, READ_PORT
+from hwgen.verify.reads import ADDRESS, ADVANCE, MEMORY, READ_PORT
 
 #: Unoptimised C++ builds several times faster, and keeps up with cocotb up to this size.
 _OPTIMISE_ABOVE_LUTS = 20_000
@@ -85,11 +86,14 @@ def _visible_signals(top: str, design: Design) -> str:
     probes = probes_of(design)
     signals = *watched(design, probes), *probes.forceable
     read = {(probe.kind, port) for probe in signals for port in probe.ports}
-    read |= {(MEMORY, port) for port in READ_PORT if probes.memories}
+    read |= {(MEMORY, port) for port in (*READ_PORT, ADVANCE) if probes.memories}
     written = {(probe.kind, probe.data) for probe in probes.forceable}
-    written |= {(MEMORY, ADDRESS) for memory in probes.memories if not memory.is_swept}
     for access, inner in ("rd", read - written), ("rw", written):
         lines += [f'public_flat_{access} -module "*_{k}*" -var "{v}"' for k, v in sorted(inner)]
+    if not all(memory.is_swept for memory in probes.memories):
+        # No other kind of module may match: a writable driver would undo each write to an address.
+        kinds = (f"{device.top}_{MEMORY}*" for device in devices_of(design))
+        lines += [f'public_flat_rw -module "{kind}" -var "{ADDRESS}"' for kind in kinds]
     return "\n".join(["`verilator_config", *lines, ""])
 
 

@@ -62,6 +62,17 @@ def test_a_table_entry_that_no_data_reaches_is_read(tmp_path):
     assert result.report.facts["stored_words"] == {"total": 256, "read": 256}
 
 
+def test_verilator_reads_every_word_of_a_deep_pipeline(tmp_path):
+    weights = np.random.default_rng(0).integers(1, 8, (2, 1, 1, 2))
+    sums = g.conv(g.frames((1, 1, 2), "uint4"), weights)
+    # Random data seldom gives sums this small, so the bench must force most of the addresses.
+    graph = g.Graph(g.threshold(sums, [np.arange(1, 16), np.arange(2, 17)]))
+    design = hwgen.Cnn(model=graph, cycles=4, pin="dense1:weights=bram", pipelining="deep")
+    result = bench(Bundle.open(hwgen.generate(design, tmp_path)), 0, "verilator")
+    assert result.failure is None
+    assert result.reads.checked == result.reads.stored
+
+
 def test_stored_verilog_passes_and_a_changed_word_fails(tmp_path, cli):
     folder = stored("cnn", tmp_path)
     sound = cli("sim", folder, "--simulator", "icarus", "--json")

@@ -10,7 +10,7 @@ from hwgen.design.chains import devices_of
 
 #: The file, the part, the most cycles a frame, the devices, and the frames to simulate.
 CHAINS = [
-    ("resnet8_int8.tflite", "xc7a35t", 26_000, 2, 4),
+    ("resnet8_int8.tflite", "xc7a35t", 25_000, 2, 4),
     ("resnet8_int8.tflite", "xc7a35t", 20_000, 3, 4),
     ("kws_w3a3.onnx", "xc7a50t", 130, 2, 100),
 ]

@@ -55,7 +55,7 @@ def _figures(name: str, faults_in: Faults, faults: int, kinds: dict[str, int]) -
     if not (harmful := changed[OUTPUT] + changed[CYCLES]):
         return
     yield Figure(f"{name}: faults injected", changed.total())
-    yield Figure(f"{name}: faults that changed behaviour", harmful, at_least=faults // 3)
+    yield Figure(f"{name}: faults that changed behaviour", harmful, at_least=faults // 2)
     for change in OUTPUT, CYCLES:
         yield Figure(f"{name}: faults missed that changed {change}", missed[change])
     caught = 100 * (1 - missed.total() / harmful)

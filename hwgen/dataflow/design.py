@@ -172,6 +172,7 @@ class Cnn(CnnOptions):
 
     def over(self, devices: int) -> Self:
         cycles = self._wanted_cycles or self.plan.layers_interval
+        self._compiler(self.target).check_layers_fit(cycles, self.target)
         return self.replace(devices=devices, cycles=cycles)
 
     def core_interface(self) -> Interface:

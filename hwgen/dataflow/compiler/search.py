@@ -46,6 +46,11 @@ def _budget(room: Resources) -> np.ndarray:
     return np.maximum(as_vector(room) * as_vector(ROUTABLE_SHARE), 1e-6)
 
 
+def _slr_budget(part: Part) -> np.ndarray:
+    """The most that one layer may use, as it cannot span SLRs."""
+    return np.max([_budget(room) for room in part.regions], axis=0)
+
+
 class Compiler:
     """Plans pipelines for one graph on parts of one fabric."""
 
@@ -113,6 +118,13 @@ class Compiler:
             f"as {cause}. Ask for --cycles {least} or more, or for no rate: the fastest that fits."
         )
 
+    def check_layers_fit(self, cycles: int, part: Part) -> None:
+        """Refuse a rate at which some layer alone overfills every SLR, however it is folded."""
+        for group in self._searched:
+            _, costs = self._candidates.costed(group, min(cycles, self.most_cycles))
+            if not (costs <= _slr_budget(part)).all(1).any():
+                raise InputError(f"no chain helps: one {part.id} cannot hold {group.name}")
+
     def _is_hopeless(self, cycles: int, budget: np.ndarray) -> bool:
         """Whether some layers alone overfill the part, which saves costing the rest."""
         least = np.zeros(len(_TRADE_OFFS))
@@ -154,10 +166,10 @@ class Compiler:
             [self._candidates.costed(*each) for each in cycles.items()],
             _budget(part.available),
         )
-        region = np.max([_budget(room) for room in part.regions], axis=0)
+        region = _slr_budget(part)
         tables = [costs / budget for _, costs in listed]
         if len(part.regions) > 1:
-            # A layer cannot span SLRs, so drop options that fit in none, unless no other is left.
+            # Drop the options that fit in no SLR, unless no other is left.
             for table, (_, costs) in zip(tables, listed, strict=True):
                 if (is_held := (costs <= region).all(1)).any():
                     table[~is_held] = _UNUSABLE

@@ -84,6 +84,13 @@ def test_the_estimate_plans_the_chain_that_is_built():
     assert not facts["link_limited"]
 
 
+def test_no_chain_is_planned_around_a_layer_that_no_device_holds():
+    one = Cnn(model=residual(shape=(4, 4, 48), sizes=[3] * 2), part=SMALL_PART, cycles=48)
+    with pytest.raises(InputError, match="one small cannot hold"):
+        one.over(4)
+    assert "No partitioning helps" in hwgen.estimate(one).conclusion
+
+
 def test_the_estimate_says_when_a_link_is_too_slow():
     design = Cnn(model=residual(), devices=4, cycles=9, link_width=32, link_clock=50)
     fit = hwgen.estimate(design)

@@ -15,9 +15,8 @@ from pydoc_data.topics import topics
 
 import numpy as np
 import onnxruntime
-from huggingface_hub import hf_hub_download, snapshot_download
+from huggingface_hub import snapshot_download
 from scipy.special import log_softmax
-from tokenizers import Padding, Tokenizer, Truncation
 
 from benchmarks.common import Figure, main
 from benchmarks.quantize import CALIBRATION_PHOTOGRAPHS, HELD_OUT_PHOTOGRAPHS
@@ -25,6 +24,7 @@ from benchmarks.transformer_speed import stored_model
 from hwgen.model import graph as g
 from hwgen.model import host, storage
 from hwgen.model.graph.decoders import resized
+from hwgen.model.language.text import Tokenizer, read_tokenizer
 from hwgen.model.quantize.validation import decibels
 from hwgen.model.transformer import evaluate, ops
 from hwgen.model.transformer.huggingface import read_config, read_folder
@@ -79,16 +79,17 @@ def _second_bytes(label: str, graph: g.Graph) -> Figure:
 
 def minilm() -> Iterator[Figure]:
     """Paragraphs, padded or cut to 128 tokens. The embedding is the mean of the unpadded ones."""
-    fetch = partial(hf_hub_download, "Xenova/all-MiniLM-L6-v2")
-    path, tokenizer = fetch("onnx/model.onnx"), Tokenizer.from_file(fetch("tokenizer.json"))
-    lengths = {"padding": Padding(length=128), "truncation": Truncation(128)}
-    encode = partial(tokenizer.compile().encode, **lengths)
+    files = ["onnx/model.onnx", "tokenizer.json"]
+    folder = Path(snapshot_download("Xenova/all-MiniLM-L6-v2", allow_patterns=files))
+    path, tokenizer = folder / files[0], Tokenizer(read_tokenizer(folder))
+
+    def padded(text: str) -> list[int]:
+        *words, separator = tokenizer.encode(text)
+        return [*words[:127], separator, *[0] * 128][:128]
 
     def frames(texts: list[str], count: int) -> Frames:
-        chosen = [encode(text) for text in texts[:: len(texts) // count][:count]]
-        fields = ((each.ids, each.attention_mask, each.type_ids) for each in chosen)
-        names = "input_ids", "attention_mask", "token_type_ids"
-        return dict(zip(names, map(np.array, zip(*fields, strict=True)), strict=True))
+        ids = np.array([padded(text) for text in texts[:: len(texts) // count][:count]])
+        return {"input_ids": ids, "attention_mask": np.sign(ids), "token_type_ids": 0 * ids}
 
     def embeddings(tokens: np.ndarray) -> np.ndarray:
         sums = (tokens * x["attention_mask"][..., None]).sum(1)
@@ -155,9 +156,9 @@ def _decoder(name: str, repository: str) -> Iterator[Figure]:
     """Evenly spaced passages that fill the context. Both models are given the true text."""
     files = ["config.json", "generation_config.json", "model.safetensors", "tokenizer.json"]
     folder = Path(snapshot_download(repository, allow_patterns=files))
-    tokenizer = Tokenizer.from_file(folder / "tokenizer.json").compile()
+    tokenizer = Tokenizer(read_tokenizer(folder))
     starts = range(0, len(PARAGRAPHS), len(PARAGRAPHS) // PASSAGES)[:PASSAGES]
-    ids = np.array([tokenizer.encode("\n\n".join(PARAGRAPHS[at:])).ids[:CONTEXT] for at in starts])
+    ids = np.array([tokenizer.encode("\n\n".join(PARAGRAPHS[at:]))[:CONTEXT] for at in starts])
     x = {"tokens": ids, "positions": np.tile(np.arange(CONTEXT), (PASSAGES, 1))}
 
     def predictions(run: Callable[[Frames], np.ndarray]) -> tuple[np.ndarray, float]:

@@ -27,16 +27,21 @@ def recorded(variant):
         return arrays["tokens"], arrays[variant]
 
 
-def with_tokenizer(folder):
-    """Gives a tiny model a byte-level tokenizer: letters, a few words, and the bytes of é."""
-    import tokenizers
-
+def with_tokenizer(folder, **changes):
+    """Gives a tiny model a tokenizer like GPT-2's: letters, a few words, and the bytes of é."""
     special = ["<pad>", "<s>", "</s>"]
     pieces = [*special, *string.ascii_letters, "Ġ", "Ċ", ".", "Ã", "©", "th", "the", "Ġthe"]
-    merges = [("t", "h"), ("th", "e"), ("Ġ", "the")]
-    model = tokenizers.models.BPE({x: n for n, x in enumerate(pieces)}, merges, byte_level=True)
-    tokenizer = tokenizers.Tokenizer(model)
-    tokenizer.decoder = tokenizers.decoders.ByteLevel()
-    tokenizer.add_special_tokens(special)
-    tokenizer.save(folder / "tokenizer.json")
+    vocabulary = {piece: n for n, piece in enumerate(pieces)}
+    flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
+    byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
+    settings = {
+        "version": "1.0",
+        "added_tokens": [
+            {"id": n, "content": text, "special": True, **flags} for n, text in enumerate(special)
+        ],
+        "pre_tokenizer": byte_level,
+        "decoder": byte_level,
+        "model": {"type": "BPE", "vocab": vocabulary, "merges": ["t h", "th e", "Ġ the"]},
+    }
+    (folder / "tokenizer.json").write_text(json.dumps(settings | changes, indent=2))
     return folder

@@ -1,11 +1,12 @@
 """Embeds sentences with MiniLM on an NPU, and says how alike they are."""
 
 import argparse
+import json
 from pathlib import Path
 
 import numpy as np
 from huggingface_hub import hf_hub_download
-from tokenizers import Padding, Tokenizer, Truncation
+from tokenizers import Tokenizer
 
 import hwgen
 
@@ -15,9 +16,12 @@ SENTENCES = "A dog runs across the lawn.", "A puppy is playing outside.", "Taxes
 
 def frames(sentences: list[str]) -> dict[str, np.ndarray]:
     """The model's three inputs, with each sentence padded or cut to `TOKENS`."""
-    tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json")).compile()
-    lengths = {"padding": Padding(length=TOKENS), "truncation": Truncation(TOKENS)}
-    encoded = [tokenizer.encode(sentence, **lengths) for sentence in sentences]
+    settings = json.loads(Path(hf_hub_download(MODEL, "tokenizer.json")).read_bytes())
+    settings["padding"]["strategy"]["Fixed"] = settings["truncation"]["max_length"] = TOKENS
+    tokenizer = Tokenizer.from_str(json.dumps(settings))
+    if hasattr(tokenizer, "compile"):  # Since tokenizers 1.0
+        tokenizer = tokenizer.compile()
+    encoded = [tokenizer.encode(sentence) for sentence in sentences]
     return {
         "input_ids": np.array([each.ids for each in encoded]),
         "attention_mask": np.array([each.attention_mask for each in encoded]),

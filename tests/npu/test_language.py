@@ -97,6 +97,13 @@ def test_logits_that_differ_from_the_golden_models_end_the_text(original, monkey
             runtime.step(1)
 
 
+def test_a_prompt_is_neither_padded_nor_cut_as_the_file_asks(tmp_path):
+    ends = {"direction": "Right", "pad_id": 0, "pad_type_id": 0, "pad_token": "<pad>"}
+    cut = {"direction": "Right", "max_length": 2, "strategy": "LongestFirst", "stride": 0}
+    with_tokenizer(tmp_path, padding={"strategy": {"Fixed": 9}, **ends}, truncation=cut)
+    assert Tokenizer((tmp_path / "tokenizer.json").read_text()).encode("abc") == [3, 4, 5]
+
+
 def test_text_comes_in_whole_characters_and_stops_at_the_end_token(original, monkeypatch, tmp_path):
     tokenizer = Tokenizer((with_tokenizer(tmp_path) / "tokenizer.json").read_text())
     script, pieces = [*tokenizer.encode(" aé"), 2, 5], []

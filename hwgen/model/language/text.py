@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from hwgen.util.errors import InputError
 from hwgen.util.files import read_text
@@ -19,21 +20,37 @@ def read_tokenizer(folder: Path) -> str:
     return source
 
 
-class Tokenizer:
-    def __init__(self, source: str, name: str = "the stored tokenizer") -> None:
-        import tokenizers
+def _unpadded(source: str) -> Any:
+    """The library's tokenizer, without the padding and truncation that its file may ask for."""
+    import tokenizers
 
+    tokenizer: Any = tokenizers.Tokenizer.from_str(source)
+    # Both interfaces are in use, since transformers cannot be installed beside tokenizers 1.0.
+    if tokenizers.__version__.startswith("0."):
+        tokenizer.no_padding()
+        tokenizer.no_truncation()
+        return tokenizer
+    tokenizer.padding = tokenizer.truncation = None
+    return tokenizer.compile()
+
+
+class Tokenizer:
+    """Before version 1.0, the library raises a plain `Exception` for any fault."""
+
+    def __init__(self, source: str, name: str = "the stored tokenizer") -> None:
         try:
-            self._library = tokenizers.Tokenizer.from_str(source).compile()
-        except ValueError as error:
-            raise InputError(f"{name} does not load: {error!s:.200}. Download it again.") from None
+            self._library = _unpadded(source)
+        except Exception as error:
+            raise InputError(
+                f"{name} does not load: {error!s:.200}. Download it again, or upgrade tokenizers."
+            ) from None
 
     def encode(self, prompt: str) -> list[int]:
         """The ids, after any special token with which this tokenizer starts a text."""
         try:
             prompt.encode()
-            ids = self._library.encode(prompt, padding=None, truncation=None).ids
-        except ValueError as error:
+            ids = self._library.encode(prompt).ids
+        except Exception as error:
             raise InputError(f"the tokenizer refuses the prompt: {error!s:.200}.") from None
         if not prompt:
             raise InputError("the prompt is empty. Give some text to continue.")

@@ -7,7 +7,16 @@ from pathlib import Path
 import numpy as np
 
 import hwgen
-from benchmarks.common import CORPUS, Figure, area, at_250_mhz, generated, main, timed_command
+from benchmarks.common import (
+    CORPUS,
+    Figure,
+    area,
+    at_250_mhz,
+    corpus_cnn,
+    generated,
+    main,
+    timed_command,
+)
 from hwgen.dataflow.design import Cnn
 from testing.designs.cnn import random_design
 
@@ -26,13 +35,9 @@ OTHERS = {"tfc_w2a2": 64, "dscnn_int8": 30_000, "autoencoder_int8": 4_000}
 SIMULATED_CYCLES = 500_000
 
 
-def _file(name: str) -> Path:
-    return next(path for path in (CORPUS / "cnn").glob(f"{name}.*") if path.suffix != ".npz")
-
-
 def _design(name: str) -> Cnn:
     part, most = TARGETS[name][:2] if name in TARGETS else ("xc7a100t", OTHERS[name])
-    return Cnn(model=_file(name), part=part, cycles=most)
+    return Cnn(model=corpus_cnn(name), part=part, cycles=most)
 
 
 def _error(estimated: float, measured: float) -> float:
@@ -99,12 +104,12 @@ def fast_clock() -> Iterator[Figure]:
 
 
 def compiler() -> Iterator[Figure]:
-    resnet = "cnn", _file("resnet8_int8")
+    resnet = "cnn", corpus_cnn("resnet8_int8")
     yield Figure("resnet8: seconds to estimate", timed_command("estimate", *resnet)[0], at_most=5)
     with tempfile.TemporaryDirectory() as folder:
         seconds, _ = timed_command("generate", *resnet, "-o", Path(folder, "resnet"))
         yield Figure("resnet8: seconds from file to bundle", seconds, at_most=60)
-        mobilenet = "cnn", _file("mobilenet_v2"), "--part", "u250"
+        mobilenet = "cnn", corpus_cnn("mobilenet_v2"), "--part", "u250"
         seconds, megabytes = timed_command("generate", *mobilenet, "-o", Path(folder, "mobilenet"))
     yield Figure("mobilenet_v2: seconds from file to bundle", seconds, at_most=600)
     yield Figure("mobilenet_v2: MB of memory", megabytes, at_most=4000)

@@ -49,6 +49,10 @@ class Figure:
         return f"{self.name:64} {cell_text(self.value):>12}  {target:14} {verdict}".rstrip()
 
 
+def corpus_cnn(name: str) -> Path:
+    return next(path for path in (CORPUS / "cnn").glob(f"{name}.*") if path.suffix != ".npz")
+
+
 @contextmanager
 def generated(design: hwgen.Design) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as scratch:

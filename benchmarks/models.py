@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.common import CORPUS, Figure, main
+from benchmarks.common import CORPUS, Figure, corpus_cnn, main
 from hwgen.model import host
 from hwgen.model.quantize import quantize
 from hwgen.model.reader import read_model
@@ -19,7 +19,7 @@ RANDOM_MODELS = 10 * len(MOTIFS)
 
 def corpus() -> Iterator[Figure]:
     for expected in sorted((CORPUS / "cnn").glob("*.npz")):
-        (path,) = set(expected.parent.glob(f"{expected.stem}.*")) - {expected}
+        path = corpus_cnn(expected.stem)
         data, start = np.load(expected), time.process_time()
         graph = read_model(path)
         yield Figure(f"{path.stem}: CPU seconds to read", time.process_time() - start)

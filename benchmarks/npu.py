@@ -7,7 +7,15 @@ from pathlib import Path
 import numpy as np
 
 import hwgen
-from benchmarks.common import CORPUS, Figure, area, at_250_mhz, command_usage, generated, main
+from benchmarks.common import (
+    Figure,
+    area,
+    at_250_mhz,
+    command_usage,
+    corpus_cnn,
+    generated,
+    main,
+)
 from hwgen import InputError, Npu
 from hwgen.bundle.bundle import Bundle
 from hwgen.model.host import random_frames
@@ -30,10 +38,6 @@ UNUSUAL = (
     {"rows": 16, "cols": 4, "bus_width": 64, "scratchpad": 16, "max_burst": 4},
     {"rows": 8, "cols": 32, "bus_width": 64, "scratchpad": 16, "max_burst": 256},
 )
-
-
-def _file(name: str) -> Path:
-    return next(path for path in (CORPUS / "cnn").glob(f"{name}.*") if path.suffix != ".npz")
 
 
 def _resnet50(folder: str) -> Path:
@@ -77,19 +81,21 @@ def _targets(hardware: dict, targets: dict[Path, int]) -> Iterator[Figure]:
 
 def small() -> Iterator[Figure]:
     targets = {"resnet8_int8": 62_000, "dscnn_int8": 28_000, "autoencoder_int8": 20_000}
-    return _targets(SMALL, {_file(name): most for name, most in targets.items()})
+    return _targets(SMALL, {corpus_cnn(name): most for name, most in targets.items()})
 
 
 def large() -> Iterator[Figure]:
     with tempfile.TemporaryDirectory() as folder:
-        yield from _targets(LARGE, {_file("mobilenet_v2"): 550_000, _resnet50(folder): 2_600_000})
+        yield from _targets(
+            LARGE, {corpus_cnn("mobilenet_v2"): 550_000, _resnet50(folder): 2_600_000}
+        )
 
 
 def estimate() -> Iterator[Figure]:
     """Random models, but for those whose operands are wider than the array's."""
     graphs = [grower(seed).graph() for grower in (Grower, LargeGrower) for seed in range(20)]
     for hardware in (SMALL, *UNUSUAL):
-        design, errors = Npu(model=_file("tfc_w2a2"), **hardware), []
+        design, errors = Npu(model=corpus_cnn("tfc_w2a2"), **hardware), []
         with generated(design) as folder:
             bundle = Bundle.open(folder)
             for graph in graphs:
@@ -108,7 +114,7 @@ def estimate() -> Iterator[Figure]:
 
 def size() -> Iterator[Figure]:
     """Yosys counts LUTs well only on 7-series, where no listed part has the DSPs for this array."""
-    design = Npu(model=_file("dscnn_int8"), **LARGE | {"part": "xc7k325t", "mac": "packed"})
+    design = Npu(model=corpus_cnn("dscnn_int8"), **LARGE | {"part": "xc7k325t", "mac": "packed"})
     with generated(design) as bundle:
         measured = area(bundle)
     yield Figure("32x64: logic_ns", measured["logic_ns"], at_most=5)
@@ -119,7 +125,7 @@ def size() -> Iterator[Figure]:
 
 
 def fast_clock() -> Iterator[Figure]:
-    design = Npu(model=_file("dscnn_int8"), rows=8, cols=8, scratchpad=16, part="xc7a200t")
+    design = Npu(model=corpus_cnn("dscnn_int8"), rows=8, cols=8, scratchpad=16, part="xc7a200t")
     yield from at_250_mhz("8x8", design)
 
 

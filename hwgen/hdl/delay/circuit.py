@@ -142,8 +142,5 @@ class Circuit:
         return sums
 
     def carry_out(self, places: Sequence[Net]) -> Net:
-        """The last carry of a chain with one net at each place."""
-        carry, operands = ZERO, [self.add(Kind.OPERANDS, (net,)) for net in places]
-        for first in range(0, len(operands), _BLOCK):
-            carry = self.add(Kind.CARRY, (carry, *operands[first : first + _BLOCK]))
-        return carry
+        """The last carry of a chain with one net at each place. It leaves as a further sum."""
+        return self.chain([*((net, net) for net in places), (ZERO,)])[-1]

@@ -1,12 +1,18 @@
-"""Routed clock rates on an ECP5, and real designs through the serial link in Verilator."""
+"""Routed clock rates on an ECP5, real designs through the serial link, and the cards' movers."""
 
+import tempfile
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 
 import hwgen
 from benchmarks.common import Figure, generated, main
+from hwgen.hdl.verilog import verilog_files
+from hwgen.parts.fabrics import SERIES7
+from hwgen.platforms.vitis.movers import ReadMover, WriteMover
+from hwgen.tools import yosys
 from testing import serial_rig
 
 ROOT = Path(__file__).parent.parent
@@ -66,5 +72,16 @@ def through_the_link() -> Iterator[Figure]:
             yield Figure(f"{name}: bytes on the line", cable.sent + cable.received)
 
 
+def movers() -> Iterator[Figure]:
+    for (size, has_keep), kind in product([(4, False), (64, True)], [ReadMover, WriteMover]):
+        files = verilog_files(kind(size, has_keep, SERIES7), "mover")
+        with tempfile.TemporaryDirectory() as folder:
+            for name, text in files.items():
+                Path(folder, name).write_text(text)
+            used = yosys.synthesize_files(Path(folder), list(files), "mover", SERIES7).resources
+        for resource in "lut", "ff", "bram36":
+            yield Figure(f"{kind.__name__}, {8 * size}-bit beats: {resource}", used[resource])
+
+
 if __name__ == "__main__":
-    main(array_rate, cnn_rate, core_rate, through_the_link)
+    main(array_rate, cnn_rate, core_rate, through_the_link, movers)

@@ -87,7 +87,7 @@ class Cnn(CnnOptions):
                 "the weights would not suit its Verilog. Undo the edit, or generate it again."
             )
         if not isinstance(model, Graph):
-            model = self._read(model, input_format, host_fallback)
+            model = self._read(model, input_format, host_fallback and self.graph)
         reused = ReusedPlanning(foldings=list(self.plan.foldings.values()))
         other = self._derived(reused, model=conformed(model, self.graph), name=self.top)
         groups = other._compiler(self.target).groups

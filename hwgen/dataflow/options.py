@@ -23,6 +23,7 @@ from hwgen.design.model import (
 )
 from hwgen.model.graph import Graph
 from hwgen.model.graph.decoders import has_tokens
+from hwgen.model.importers.reader import HostFallback
 from hwgen.model.reader import read_model
 from hwgen.parts import Fabric, Part
 from hwgen.streams.design import StreamDesign
@@ -102,7 +103,7 @@ class CnnOptions(StreamDesign, ModelDesign):
             )
         return graph
 
-    def _read(self, path: Path, input_format: str | None, host_fallback: bool) -> Graph:
+    def _read(self, path: Path, input_format: str | None, host_fallback: HostFallback) -> Graph:
         return read_model(
             path,
             input_format=input_format,

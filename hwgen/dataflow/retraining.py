@@ -11,7 +11,8 @@ WAY_OUT = "Reload takes the same layers, sizes and number formats. Generate a ne
 
 
 def _outline(node: g.Node) -> str:
-    text = f"a {node.kind.replace('_', ' ')} to {node.shape}"
+    article = "an" if node.kind[0] in "aeiou" else "a"
+    text = f"{article} {node.kind.replace('_', ' ')} to {node.shape}"
     if window := getattr(node, "window", None):
         text += f" (kernel {window.kernel}, stride {window.stride}, dilation {window.dilation}"
         text += f", padding {window.padding}, groups {getattr(node, 'groups', 1)})"

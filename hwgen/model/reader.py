@@ -8,7 +8,7 @@ from pathlib import Path
 
 from hwgen.model import storage
 from hwgen.model.graph import Graph
-from hwgen.model.importers.reader import import_model, is_tflite, read_bytes
+from hwgen.model.importers.reader import HostFallback, import_model, is_tflite, read_bytes
 from hwgen.model.selection import select_nodes
 from hwgen.util.errors import InputError
 
@@ -26,7 +26,7 @@ def read_model(
     path: str | Path,
     *,
     input_format: str | None = None,
-    host_fallback: bool = False,
+    host_fallback: HostFallback = False,
     reloadable: bool = False,
     stateful: bool = False,
 ) -> Graph:

@@ -12,6 +12,9 @@ from hwgen.model.graph import Graph
 from hwgen.model.limits import check_bytes
 from hwgen.util.errors import FloatModelError, InputError
 
+#: Whether the host runs what hardware cannot. A graph means yes, and to cut where it was cut.
+HostFallback = bool | Graph
+
 _EXPORT = "Export the model as ONNX or int8 TFLite."
 #: The first bytes of files that people mistake for models, and what each file is.
 _FOREIGN = {
@@ -29,7 +32,7 @@ def import_model(
     content: bytes,
     *,
     input_format: str | None = None,
-    host_fallback: bool = False,
+    host_fallback: HostFallback = False,
     stateful: bool = False,
     splits_heads: bool = False,
 ) -> Graph:
@@ -52,7 +55,7 @@ def _read_tflite(
     content: bytes,
     path: Path,
     input_format: str | None,
-    host_fallback: bool,
+    host_fallback: HostFallback,
     stateful: bool,
     splits_heads: bool,
 ) -> Graph:
@@ -81,7 +84,7 @@ def _read_onnx(
     content: bytes,
     path: Path,
     input_format: str | None,
-    host_fallback: bool,
+    host_fallback: HostFallback,
     stateful: bool,
     splits_heads: bool,
 ) -> Graph:
@@ -97,6 +100,8 @@ def _read_onnx(
         raise InputError("the host keeps no state. Leave out --host-fallback, or --stateful.")
     if stateful:
         return lower(carrying(network), input_format)
+    if isinstance(host_fallback, Graph):
+        return fallback.split_like(host_fallback, model, network, input_format)
     if host_fallback:
         return fallback.split(model, network, input_format)
     return fallback.in_hardware(model, network, input_format)

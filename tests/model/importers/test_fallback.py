@@ -1,10 +1,14 @@
 """Models with nodes that hardware lacks, split between hardware and onnxruntime."""
 
+from itertools import pairwise
+
 import numpy as np
+import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
 from onnxruntime.quantization import QuantFormat, QuantType
 
+import hwgen
 from hwgen.model import host, host_report, storage
 from hwgen.util.errors import InputError
 from testing.models.onnx_references import (
@@ -13,7 +17,7 @@ from testing.models.onnx_references import (
     run_qonnx,
     with_output_shape,
 )
-from testing.models.writers import QONNX
+from testing.models.writers import QONNX, OnnxWriter
 
 SHAPE = 1, 2, 6, 6
 
@@ -94,3 +98,22 @@ def test_host_layers_may_share_their_weights(w, read, rng, format):
     x = frames(rng, 5)
     expected = [ReferenceEvaluator(model).run(None, {"x": frame[None]})[0][0] for frame in x]
     assert np.array_equal(host.infer(read(model, host_fallback=True), x), expected)
+
+
+@pytest.mark.parametrize("widths", [(8, 8, 2), (2, 8, 8), (2, 2, 40)])
+def test_reload_keeps_the_cut_even_if_hardware_could_take_more(tmp_path, rng, widths):
+    def saved(kind, **attributes):
+        w, x = OnnxWriter(), "x"
+        for number, (inputs, outputs) in enumerate(pairwise((2, *widths))):
+            x = w.node(kind, x, name=f"step{number}", **attributes) if number else x
+            weights = w.quant(rng.integers(-7, 8, (outputs, inputs, 1, 1)) / 8, 1 / 8, 4)
+            x = w.quant(w.node("Conv", w.quant(x, 1 / 8, 6), weights), 1 / 8, 6)
+        onnx.save(model := with_output_shape(w.model(SHAPE, x)), path := tmp_path / f"{kind}.onnx")
+        return model, path
+
+    design = hwgen.Cnn(model=saved("LRN", size=3)[1], host_fallback=True, reloadable=True)
+    bundle, (model, path) = hwgen.generate(design, tmp_path / "net"), saved("Relu")
+    assert hwgen.read_model(path, host_fallback=True).macs > design.graph.macs
+    hwgen.reload(bundle, path, host_fallback=True)
+    x = frames(rng, 3)
+    assert np.array_equal(hwgen.run(bundle, x, engine="golden").output, run_qonnx(model, x))

@@ -1,6 +1,7 @@
 """Splits an ONNX model: its largest buildable segment in hardware, the rest in onnxruntime."""
 
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -69,6 +70,34 @@ def split(model: onnx.ModelProto, network: Network, input_format: str | None) ->
     return graph
 
 
+def split_like(
+    earlier: Graph, model: onnx.ModelProto, network: Network, input_format: str | None
+) -> Graph:
+    """The model, cut at the same tensors as `earlier` if it has them, and otherwise as `split`.
+
+    A version of hwgen that built fewer operators may have made that cut.
+    """
+    if network.has_several_ports or len(earlier.inputs) + len(earlier.outputs) > 2:
+        return split(model, network, input_format)
+    before, after = _host_part(earlier.preparation), _host_part(earlier.tail)
+    cuts, (output,) = _cuts(network), network.outputs
+    start = before.output[0].name if before else cuts[0]
+    end = after.input[0].name if after else output.tensor
+    if (before or after) and start in cuts and end in cuts:
+        standard = portable.standard(model, network)
+        samples = _samples(standard, network, cuts)
+        last = ModelOutput(end, output.name, samples[end].dtype.name)
+        shortened = needed(replace(network, outputs=[last]))
+        if found := _segment(shortened, cuts[cuts.index(start) :], samples, input_format):
+            return _with_host_steps(standard, network, samples, start, *found)
+    return split(model, network, input_format)
+
+
+def _host_part(steps: Sequence[Step]) -> onnx.GraphProto | None:
+    parts = (step.constants[0] for step in steps if step.operation == "onnxruntime")
+    return next((onnx.load_from_string(part.tobytes()).graph for part in parts), None)
+
+
 def _largest_segment(
     model: onnx.ModelProto, network: Network, input_format: str | None
 ) -> Graph | None:
@@ -84,6 +113,18 @@ def _largest_segment(
     start, end, graph = max(segments, key=lambda s: s[2].macs, default=("", "", None))
     if graph is None or not graph.macs:
         return None
+    return _with_host_steps(model, network, samples, start, end, graph)
+
+
+def _with_host_steps(
+    model: onnx.ModelProto,
+    network: Network,
+    samples: dict[str, np.ndarray],
+    start: str,
+    end: str,
+    graph: Graph,
+) -> Graph:
+    """The whole model, from the graph of its segment between the tensors `start` and `end`."""
     (entry,), (last,) = network.inputs, network.outputs
     before = _host_steps(model, network, samples, entry.tensor, start)
     after = _host_steps(model, network, samples, end, last.tensor)

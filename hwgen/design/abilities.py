@@ -78,6 +78,9 @@ class Programmable(Layered, Protocol):
     def timeline(self) -> list[Period]:
         """One period for each of the stages."""
 
+    def compile(self) -> None:
+        """Compile the model, or refuse it, without the time that counting its cycles takes."""
+
     def check_program(self, rng: np.random.Generator) -> ProgramCheck:
         """Check the bundle's program without a simulator, for `hwgen sim`."""
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from hwgen import catalog
-from hwgen.design import Design, Pipelined
+from hwgen.design import Design, Pipelined, Programmable
 from hwgen.estimator.commands import generate_command
 from hwgen.parts import all_parts
 from hwgen.util.errors import InputError
@@ -20,10 +20,9 @@ def npu_command(design: Design) -> str | None:
     part = design.target
     try:
         npu = catalog.family("npu")(model=design.graph, part=part)
-        if not npu.fits:
+        if not (isinstance(npu, Programmable) and npu.fits):
             return None
-        # This compiles the model, which the NPU may still refuse.
-        npu.rate()
+        npu.compile()
     except InputError:
         return None
     options = {

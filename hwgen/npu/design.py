@@ -272,6 +272,9 @@ class Npu(CompiledNpu):
         codes = input_codes(graph, self._random_frames(rng))
         return frames.interpreted(self.program, codes), golden.evaluate_named(graph, codes)
 
+    def compile(self) -> None:
+        _ = self.programs
+
     def check_program(self, rng: np.random.Generator) -> ProgramCheck:
         if isinstance(self._stored_programs, InputError):
             return ProgramCheck(str(self._stored_programs).rstrip("."))

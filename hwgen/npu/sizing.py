@@ -168,8 +168,11 @@ def fastest(options: NpuOptions, graph: g.Graph, compiled: Compiled) -> NpuPlan:
         if cycles and guesses[size] > _MARGIN * min(cycles.values()):
             break
         (program,) = compiled.programs(graph, fitting[size].machine)
-        cycles[size] = compiled.timeline(program, fitting[size], options.memory_speed).cycles
         instructions += len(program.instructions)
+        if instructions > _MOST_INSTRUCTIONS and not cycles:
+            # No other size will be compiled, so this long program need not be timed.
+            return fitting[size]
+        cycles[size] = compiled.timeline(program, fitting[size], options.memory_speed).cycles
     return fitting[min(cycles, key=lambda size: (cycles[size], prod(size)))]
 
 

@@ -289,6 +289,15 @@ def test_a_pipeline_that_fits_at_no_rate_names_an_npu_that_does(cli):
     assert hwgen.estimate(too_fast).npu_command is None
 
 
+def test_naming_an_npu_does_not_time_a_program_too_long_to_compare(monkeypatch):
+    monkeypatch.setattr("hwgen.npu.sizing._MOST_INSTRUCTIONS", 1)
+    graph = network(20000, 16)
+    chosen = Npu(model=graph, part="xc7a35t").options()
+    monkeypatch.delattr("hwgen.npu.timing.simulate")
+    command = hwgen.estimate(hwgen.Cnn(model=graph, part="xc7a35t")).npu_command
+    assert "--rows {rows} --cols {cols}".format(**chosen) in command
+
+
 def test_a_card_takes_the_npu_and_a_serial_board_refuses_it(bundle):
     with pytest.raises(InputError, match=r"reads memory.*card"):
         hwgen.board(bundle, "arty-a7-100", build=False)
